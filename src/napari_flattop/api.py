@@ -1,0 +1,97 @@
+"""The functions that scripts call."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from napari_flattop.calibration import calibrate, merged
+from napari_flattop.inputs import Source, is_xarray
+from napari_flattop.job import Chunks, Job
+from napari_flattop.methods import Method, NLMeans
+from napari_flattop.noise import Noise, Rician
+from napari_flattop.settings import NoiseLike, Settings, as_noise, dtype_name
+
+
+def denoise(
+    image: Any,
+    method: Method = NLMeans(),  # noqa: B008 (frozen)
+    *,
+    axes: str | None = None,
+    along: str | None = None,
+    spacing: Mapping[str, float] | None = None,
+    noise: NoiseLike | None = None,
+    strength: float = 1.0,
+    mask: Any = None,
+    dtype: DTypeLike | None = None,
+    chunks: Chunks = None,
+    threads: int | None = None,
+    device: str = "auto",
+) -> Any:
+    """Denoise a 2D or 3D image, or a series of them.
+
+    Parameters
+    ----------
+    image : array
+        NumPy gives NumPy. dask and zarr give a lazy dask array; only a bounded sample is
+        read now. xarray keeps its dims and coords. The image is never modified.
+    method : Method
+        The method with its parameters.
+    axes : str, optional
+        One letter of ``TCZYXS`` per axis; ``S`` is the colours of an RGB image. The default
+        is ``YX`` or ``ZYX``, or what an xarray's dims say.
+    along : str, optional
+        The two or three axes that patches span; by default the spatial ones. ``"YX"`` works
+        slice by slice, and ``"TYX"`` uses neighbouring frames. Other axes never mix, but
+        colours share one set of weights.
+    spacing : mapping, optional
+        Voxel size by axis letter, in any one unit. A coarse axis gets a shorter reach.
+    noise : float or noise model, optional
+        A white Gaussian sigma in the image's units, a model, or a list with one for each
+        channel. By default it is estimated for each channel.
+    strength : float
+        Scales the noise level that the method assumes; more is smoother.
+    mask : array of bool, optional
+        Pixels outside it are returned unchanged and never averaged in. The same holds for
+        NaN, infinity, and perfectly constant regions such as padding and saturation.
+    dtype : dtype or "same", optional
+        By default float32, or float64 if the input needs it. Values keep their units.
+        Integer types are rounded and clipped.
+    chunks : int or sequence of int, optional
+        Tile shape. It changes speed and memory, never the result.
+    threads : int, optional
+        For NumPy input. By default dask's ``num_workers``, or one per core.
+    device : {"auto", "cpu"}
+        Where to compute.
+
+    Examples
+    --------
+    >>> clean = np.repeat([[1000.0, 1200.0]], 32, axis=1).repeat(64, axis=0)
+    >>> noisy = np.random.default_rng(0).normal(clean, 20)
+    >>> bool(np.std(denoise(noisy) - clean) < 4)
+    True
+    """
+    settings = Settings(
+        method, axes, along, spacing, as_noise(noise), strength, dtype_name(dtype), device
+    )
+    job = Job.plan(image, settings, mask)
+    in_memory = isinstance(job.source.image, np.ndarray)
+    result = job.compute(chunks, threads=threads) if in_memory else job.lazy(chunks)
+    if is_xarray(image):
+        wrapped = image.copy(deep=False, data=result)
+        wrapped.encoding = {}  # the source's storage type would quantise the result on saving
+        return wrapped
+    return np.ma.array(result, mask=image.mask, copy=True) if np.ma.is_masked(image) else result
+
+
+def estimate_noise(
+    image: Any,
+    model: Rician | None = None,
+    *,
+    axes: str | None = None,
+    along: str | None = None,
+    mask: Any = None,
+) -> Noise:
+    """Find the noise model that `denoise` would use, from a bounded sample of the image."""
+    return merged(calibrate(Source.of(image, mask, axes, along), model))

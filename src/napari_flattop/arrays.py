@@ -1,0 +1,49 @@
+"""The array types that the package passes around, and how any of them is read."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from dask.base import compute, is_dask_collection
+from numpy.typing import NDArray
+
+Float32 = NDArray[np.float32]
+Float64 = NDArray[np.float64]
+Triple = tuple[int, int, int]
+Window = tuple[slice, ...]
+
+
+class Array(Protocol):
+    """Anything sliced like a NumPy array: NumPy, dask, zarr, a memory map."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __getitem__(self, window: Any, /) -> Any: ...
+
+
+def read(array: Array, windows: Sequence[Window]) -> list[NDArray[Any]]:
+    """Read several windows; of a dask array in one pass, so that they share their chunks."""
+    parts = [array[window] for window in windows]
+    if is_dask_collection(array):
+        parts = compute(*parts)
+    return [np.asarray(part) for part in parts]
+
+
+def overlap(first: Window, second: Window) -> Window:
+    """The part that two windows share."""
+    pairs = zip(first, second, strict=True)
+    return tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
+
+
+def relative(window: Window, outer: Window) -> Window:
+    """The window in the coordinates of the block that ``outer`` cuts out."""
+    pairs = zip(window, outer, strict=True)
+    return tuple(slice(w.start - o.start, w.stop - o.start) for w, o in pairs)
+
+
+def extent(window: Window) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in window)

@@ -1,0 +1,1 @@
+"""What compiled loops are built from: decorators, explicit vectors and aligned buffers."""

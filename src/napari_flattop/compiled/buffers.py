@@ -1,0 +1,78 @@
+"""Flat, aligned float32 buffers, in which a step between pixels is one integer."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_flattop.arrays import Float32, Triple
+from napari_flattop.compiled.simd import LANES
+
+
+def aligned_zeros(size: int, lead: int = 0) -> Float32:
+    """Zeros whose item ``lead`` starts a cache line."""
+    raw = np.zeros(size + LANES, np.float32)
+    start = -(raw.ctypes.data // raw.itemsize + lead) % LANES
+    return raw[start : start + size]
+
+
+def taps(radius: Triple) -> tuple[tuple[int, ...], ...]:
+    """A tuple per axis, as long as the patch is wide: numba compiles the lengths in."""
+    return tuple((0,) * (2 * r + 1) for r in radius)
+
+
+@dataclass(frozen=True)
+class Strides:
+    """The flat layout of a padded (colour, Z, Y, X) tile.
+
+    Loops run in whole vectors and so overshoot a row's end; every row has room for that.
+    """
+
+    shape: tuple[int, ...]
+    halo: Triple
+
+    @property
+    def row(self) -> int:
+        """An odd number of cache lines, so that a column does not crowd one cache set."""
+        return (math.ceil(self.shape[3] / LANES) + 1 | 1) * LANES
+
+    @property
+    def plane(self) -> int:
+        return self.row * self.shape[2]
+
+    @property
+    def volume(self) -> int:
+        return self.plane * self.shape[1]
+
+    @property
+    def core(self) -> Triple:
+        """The shape inside the halo."""
+        z, y, x = (n - 2 * h for n, h in zip(self.shape[1:], self.halo, strict=True))
+        return z, y, x
+
+    @property
+    def origin(self) -> int:
+        """The flat index of the core's first pixel."""
+        return self.halo[0] * self.plane + self.halo[1] * self.row + self.halo[2]
+
+    def zeros(self) -> Float32:
+        return aligned_zeros(self.shape[0] * self.volume + self.row, self.origin)
+
+    def flatten(self, tile: Float32) -> Float32:
+        flat = self.zeros()
+        self.padded(flat)[...] = tile
+        return flat
+
+    def padded(self, flat: Float32) -> Float32:
+        """A view of a buffer as the padded tile."""
+        return flat[: -self.row].reshape(*self.shape[:3], self.row)[..., : self.shape[3]]
+
+    def inside(self, flat: Float32) -> Float32:
+        """A view of a buffer's core."""
+        return trim(self.padded(flat), self.halo)
+
+
+def trim(tile: Float32, margin: Triple) -> Float32:
+    """A view without a margin on each side of the last three axes."""
+    z, y, x = (slice(m, n - m) for m, n in zip(margin, tile.shape[-3:], strict=True))
+    return tile[..., z, y, x]

@@ -1,0 +1,89 @@
+"""What users pass as an image and a mask, checked and unwrapped."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import dask.array as da
+import numpy as np
+
+from napari_flattop.arrays import Array
+from napari_flattop.axes import Layout, letter_of
+
+MAX_PIXELS = 2**43
+
+
+def is_xarray(image: object) -> bool:
+    return hasattr(image, "dims") and hasattr(image, "coords")
+
+
+def _unwrapped(image: Any) -> Any:
+    data = image.data if is_xarray(image) else image
+    # Subclasses become plain arrays; chunked stores such as zarr stay unread.
+    return data if hasattr(data, "chunks") and hasattr(data, "dtype") else np.asarray(data)
+
+
+@dataclass(frozen=True)
+class Source:
+    """An image whose axes are known, with a mask of the same shape if there is one."""
+
+    image: Array
+    mask: Array | None
+    layout: Layout
+
+    @classmethod
+    def of(
+        cls,
+        image: Any,
+        mask: Any = None,
+        axes: str | None = None,
+        along: str | None = None,
+        spacing: Any = None,
+    ) -> "Source":
+        data = _unwrapped(image)
+        if data.dtype.kind not in "uif":
+            raise TypeError(f"image must hold integers or real floats; got dtype {data.dtype}")
+        size = np.prod(data.shape, dtype=float)
+        if len(data.shape) < 2 or not size >= 1:
+            raise ValueError(
+                f"image must have two or more axes, none empty; got shape {data.shape}"
+            )
+        if size > MAX_PIXELS:
+            raise ValueError(f"image has {size:.2g} pixels; the limit is {MAX_PIXELS:.2g}")
+        if axes is None and is_xarray(image):
+            letters = [letter_of(name) for name in image.dims]
+            axes = None if None in letters else "".join(map(str, letters))
+        layout = Layout.of(tuple(data.shape), axes, along, spacing)
+        source = cls(data, None, layout)
+        if np.ma.is_masked(image):
+            source = source.within("mask", ~image.mask)
+        return source if mask is None else source.within("mask", mask)
+
+    def within(self, name: str, region: Any) -> "Source":
+        """This source with everything outside a region masked too."""
+        mask = self.spread(name, region)
+        if mask.dtype.kind not in "bui":
+            raise TypeError(f"{name} must be boolean, or integer labels; got dtype {mask.dtype}")
+        return Source(
+            self.image,
+            mask if self.mask is None else np.logical_and(mask, cast(Any, self.mask)),
+            self.layout,
+        )
+
+    def spread(self, name: str, array: Any) -> Any:
+        """An array over all or some of the image's axes, repeated along the others."""
+        data, layout = _unwrapped(array), self.layout
+        if tuple(data.shape) == layout.shape:
+            return data
+        data = data if isinstance(data, np.ndarray) else da.asarray(data)
+        pairs = zip(data.shape, layout.shape, strict=False)
+        if data.ndim == len(layout.shape) and all(n in (1, full) for n, full in pairs):
+            return np.broadcast_to(data, layout.shape)
+        for left_out in ("S", "CS", "TCS", "TCZS"):
+            kept = [letter for letter in layout.axes if letter not in left_out]
+            if data.shape == tuple(map(layout.size, kept)):
+                expanded = data[tuple(slice(None) if a in kept else None for a in layout.axes)]
+                return np.broadcast_to(expanded, layout.shape)
+        raise ValueError(
+            f"{name} must have the image's shape {layout.shape} ({layout.axes}), "
+            f"or that of its spatial axes; got {data.shape}"
+        )

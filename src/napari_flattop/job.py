@@ -1,0 +1,176 @@
+"""A denoising job: planned once, then computed in memory, lazily, or for a region."""
+
+import dataclasses
+import math
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from napari_flattop import tiling
+from napari_flattop.arrays import Window, extent, relative
+from napari_flattop.axes import Layout
+from napari_flattop.calibration import calibrate, merged
+from napari_flattop.channel import ChannelFilter, converted
+from napari_flattop.inputs import Source
+from napari_flattop.parameters import Parameter
+from napari_flattop.settings import Settings
+
+Chunks = int | Sequence[int] | None
+MAX_HALO_PIXELS = 2**25
+THREADS = Parameter(
+    "integer", "How many threads compute; by default, one per core.", low=1, high=4096
+)
+
+
+@dataclass(frozen=True)
+class _TileFunction:
+    """Denoises every volume in a block of the image. Holds no data, so it travels light."""
+
+    layout: Layout
+    channels: tuple[ChannelFilter, ...]
+    dtype: np.dtype[Any]
+
+    def __call__(
+        self, core: Window, window: Window, block: NDArray[Any], mask: NDArray[Any] | None = None
+    ) -> NDArray[Any]:
+        layout = self.layout
+        result = converted(block[relative(core, window)], self.dtype)
+        volumes, targets = layout.volumes(block), layout.volumes(result)
+        places = [layout.in_volume(part, slice(0, 1)) for part in (core, window)]
+        first_channel = core[layout.axes.index("C")].start if "C" in layout.axes else 0
+        for index in np.ndindex(volumes.shape[:-4]):
+            channel = first_channel + dict(zip(layout.batch_axes, index, strict=True)).get("C", 0)
+            inside = None if mask is None else layout.volumes(mask)[index]
+            self.channels[channel].apply(
+                volumes[index], inside, places[0], places[1], targets[index]
+            )
+        return result
+
+
+@dataclass(frozen=True)
+class Job:
+    """An image with everything global decided. Any part of the result can now be computed."""
+
+    source: Source
+    settings: Settings  # as used: axes, noise and device are filled in
+    function: _TileFunction
+
+    @classmethod
+    def plan(cls, image: Any, settings: Settings, mask: Any = None) -> "Job":
+        """Check the inputs, and read a bounded sample to settle the noise and the method."""
+        source = Source.of(image, mask, settings.axes, settings.along, settings.spacing)
+        layout, calibrations = source.layout, calibrate(source, settings.noise)
+        channels = tuple(
+            ChannelFilter.of(settings.method, sample, models, settings.strength)
+            for sample, models in calibrations
+        )
+        used = dataclasses.replace(
+            settings, axes=layout.axes, along=layout.along, noise=merged(calibrations), device="cpu"
+        )
+        dtype = _result_dtype(np.dtype(source.image.dtype), settings.dtype)
+        job = cls(source, used, _TileFunction(layout, channels, dtype))
+        if (pixels := math.prod(2 * h + 1 for h in job.halo)) > MAX_HALO_PIXELS:
+            raise ValueError(
+                f"the radii and iterations of {settings.method} make each pixel depend on "
+                f"{pixels} others; the limit is {MAX_HALO_PIXELS}"
+            )
+        return job
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.layout.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.function.dtype
+
+    @property
+    def halo(self) -> tuple[int, ...]:
+        """How far a result pixel looks along each of the image's axes."""
+        widest = np.max([channel.halo for channel in self.function.channels], axis=0)
+        return self.source.layout.in_image(widest.tolist(), 0)
+
+    def tiles(
+        self, chunks: Chunks = None, region: Window | None = None, threads: int | None = None
+    ) -> tiling.TiledArray:
+        """The result over a region, by default all of it, as tiles yet to be computed."""
+        parts = zip(region or (slice(None),) * len(self.shape), self.shape, strict=True)
+        region = tuple(slice(*part.indices(n)[:2]) for part, n in parts)
+        tile = self._tile_shape(chunks, extent(region), threads or tiling.thread_count())
+        sources = [array for array in (self.source.image, self.source.mask) if array is not None]
+        grid = tiling.Grid(self.shape, region, tile, self.halo)
+        return tiling.TiledArray(self.function, sources, grid, self.dtype)
+
+    def lazy(self, chunks: Chunks = None) -> da.Array:
+        return self.tiles(chunks).to_dask()
+
+    def compute(
+        self,
+        chunks: Chunks = None,
+        region: Window | None = None,
+        threads: int | None = None,
+        progress: tiling.Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> NDArray[Any]:
+        """The result in memory. A region is one slice per axis, and takes all colours."""
+        threads = THREADS.checked("threads", threads) or tiling.thread_count()
+        tiles = self.tiles(chunks, region, threads)
+        shape = extent(tiles.grid.region)
+        needed, memory = math.prod(shape) * self.dtype.itemsize, psutil.virtual_memory().total
+        if needed > memory:
+            raise MemoryError(
+                f"the result needs {needed / 1e9:.0f} GB, and the limit is this machine's "
+                f"{memory / 1e9:.0f} GB; denoise a dask or zarr array and write it to disk"
+            )
+        result = np.empty(shape, self.dtype)
+        tiling.run(tiles, result, threads, progress, cancel)
+        return result
+
+    def _tile_shape(self, chunks: Chunks, shape: tuple[int, ...], threads: int) -> tuple[int, ...]:
+        layout = self.source.layout
+        if chunks is None:
+            one_colour = tuple(
+                1 if a == "S" else n for a, n in zip(layout.axes, shape, strict=True)
+            )
+            tile = tiling.split_for_threads(one_colour, _largest_tile(layout), self.halo, threads)
+        else:
+            tile = _checked_chunks(chunks, layout)
+        whole = zip(layout.axes, tile, shape, strict=True)
+        return tuple(
+            n if letter == "S" or size == -1 else min(size, n) for letter, size, n in whole
+        )
+
+
+def _largest_tile(layout: Layout) -> tuple[int, ...]:
+    """Large enough that halos cost little; small frames are taken several at a time."""
+    depth, height, width = layout.volume_shape
+    tile = list(layout.in_image((1, 512, 512) if depth == 1 else (96, 128, 256), 1))
+    if letters := layout.batch_axes.replace("C", ""):
+        tile[layout.axes.index(letters[-1])] = max(2**18 // (depth * height * width), 1)
+    return tuple(tile)
+
+
+def _checked_chunks(chunks: Any, layout: Layout) -> tuple[int, ...]:
+    sizes = list(chunks) if isinstance(chunks, Sequence) else [chunks] * len(layout.along)
+    if all(isinstance(n, int | np.integer) and (n > 0 or n == -1) for n in sizes):
+        for letters in (layout.axes, layout.axes.replace("S", ""), layout.along):
+            if len(sizes) == len(letters):
+                return tuple(
+                    int(dict(zip(letters, sizes, strict=True)).get(a, 1)) for a in layout.axes
+                )
+    raise ValueError(
+        f"chunks must be a positive whole number (-1 for a whole axis), or one for each axis "
+        f"of {layout.axes!r}; got {chunks!r}"
+    )
+
+
+def _result_dtype(image_dtype: np.dtype[Any], name: str | None) -> np.dtype[Any]:
+    if name is None:
+        return np.result_type(image_dtype, np.float32)
+    return image_dtype.newbyteorder("=") if name == "same" else np.dtype(name)

@@ -1,0 +1,106 @@
+"""What a method is given, and what it has to provide."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_flattop.arrays import Float32, Float64, Triple
+from napari_flattop.axes import Layout
+from napari_flattop.parameters import Radius, check_declared
+
+MAX_PATCH_PIXELS = 1500
+MAX_WINDOW_PIXELS = 30_000
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What is known of one channel before tiling. Values are scaled to noise of sigma 1."""
+
+    layout: Layout
+    crops: Float32  # (crop, colour, Z, Y, X) from fixed places; NaN where unusable
+
+    @property
+    def spans(self) -> int:
+        """How many axes patches really span."""
+        return sum(n > 1 for n in self.layout.volume_shape)
+
+    @property
+    def contrast(self) -> float:
+        """The spread of the values, in noise sigmas: 1 for pure noise."""
+        values = self.crops[~np.isnan(self.crops)][::7]
+        if not values.size:
+            return 1.0
+        low, high = np.percentile(values, [2.3, 97.7])
+        return max(float(high - low) / 4, 1.0)
+
+    def patch(self, given: Radius | None, reach: float) -> Triple:
+        """The patch radius per volume axis."""
+        radius = self._radius("patch_radius", given, reach)
+        _check_size("patch_radius", given, radius, MAX_PATCH_PIXELS // self.layout.colours)
+        return radius
+
+    def window(self, given: Radius | None, reach: float) -> tuple[NDArray[np.intp], Float64]:
+        """Search offsets (n, 3) with their physical lengths: the user's box, or else a ball."""
+        radius = self._radius("search_radius", given, reach)
+        _check_size("search_radius", given, radius, MAX_WINDOW_PIXELS)
+        offsets = np.indices([2 * r + 1 for r in radius]).reshape(3, -1).T - radius
+        distances = np.linalg.norm(offsets * self.layout.steps, axis=1)
+        kept = distances <= (reach if given is None else np.inf)
+        return offsets[kept], distances[kept]
+
+    def _radius(self, name: str, given: Radius | None, reach: float) -> Triple:
+        """A radius per volume axis: the user's, or else a physical ``reach`` in finest pixels."""
+        layout = self.layout
+        if given is None:
+            radii = [int(reach / step + 0.5) for step in layout.steps]
+        elif isinstance(given, int):
+            radii = [given] * 3
+        elif len(given) == len(layout.along):
+            by_letter = dict(zip(layout.along, given, strict=True))
+            radii = list(layout.in_volume((by_letter.get(a, 0) for a in layout.axes), 0))
+        else:
+            raise ValueError(
+                f"{name} must have one number per axis of {layout.along!r}; got {given}"
+            )
+        z, y, x = (min(r, n - 1) for r, n in zip(radii, layout.volume_shape, strict=True))
+        return z, y, x
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A piece of one channel with its halo, mirrored at the image's borders."""
+
+    values: Float32  # (colour, Z, Y, X) with noise of sigma 1; NaN must never be averaged in
+    origin: Triple  # where the core starts in the image
+
+
+class TileFilter(Protocol):
+    """A method with everything global settled: a pure function of a tile."""
+
+    @property
+    def halo(self) -> Triple:
+        """How far the result at a pixel looks, along Z, Y and X."""
+
+    def __call__(self, tile: Tile) -> Float32:
+        """The denoised core. What it holds where the input is NaN is ignored."""
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """A denoising method: a frozen set of declared parameters."""
+
+    def __post_init__(self) -> None:
+        check_declared(self)
+
+    @abstractmethod
+    def prepare(self, scene: Scene) -> TileFilter:
+        """Derive what was left out, and fix whatever all tiles must agree on."""
+
+
+def _check_size(name: str, given: Radius | None, radius: Triple, limit: int) -> None:
+    if (pixels := math.prod(2 * r + 1 for r in radius)) > limit:
+        raise ValueError(f"{name}={given} covers {pixels} pixels; the limit is {limit}")

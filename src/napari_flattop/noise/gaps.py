@@ -1,0 +1,42 @@
+"""Regions that hold no measurement: padding, masked-out zeros and saturation."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+FLAT_SIDE = 7  # noise practically never leaves a square this wide perfectly constant
+
+
+def flat_regions(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """The pixels in a constant square of the last two axes."""
+    height, width = (min(FLAT_SIDE, n) for n in values.shape[-2:])
+    flat = np.zeros(values.shape, bool)
+    in_rows = _all_of_run(values[..., 1:] == values[..., :-1], width - 1)
+    if not in_rows.any():
+        return flat
+    left = values[..., : in_rows.shape[-1]].swapaxes(-1, -2)
+    squares = _all_of_run(in_rows.swapaxes(-1, -2), height)
+    squares &= _all_of_run(left[..., 1:] == left[..., :-1], height - 1)
+    if squares.any():
+        columns = _spread(squares, height).swapaxes(-1, -2)
+        flat[...] = _spread(columns, width)
+    return flat
+
+
+def _all_of_run(flags: NDArray[np.bool_], length: int) -> NDArray[np.bool_]:
+    """Whether each run of ``length`` flags along the last axis is all true."""
+    count = flags.shape[-1] - length + 1
+    result = np.ones_like(flags, shape=(*flags.shape[:-1], count))
+    for start in range(length):
+        result &= flags[..., start : start + count]
+    return result
+
+
+def _spread(flags: NDArray[np.bool_], length: int) -> NDArray[np.bool_]:
+    """Set the ``length`` flags that start at each true one."""
+    count = flags.shape[-1]
+    result = np.zeros_like(flags, shape=(*flags.shape[:-1], count + length - 1))
+    for start in range(length):
+        result[..., start : start + count] |= flags
+    return result

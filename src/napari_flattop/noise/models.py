@@ -1,0 +1,160 @@
+"""Noise models: what they say in words, and how each turns its noise into sigma 1."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from napari_flattop.arrays import Float64
+from napari_flattop.parameters import check_declared, parameter
+
+_LARGEST = 1e150
+
+
+@dataclass(frozen=True)
+class NoiseModel(ABC):
+    """How the noise of one channel depends on its intensity."""
+
+    def __post_init__(self) -> None:
+        check_declared(self)
+
+    @abstractmethod
+    def sigma_at(self, intensity: ArrayLike) -> Float64:
+        """The standard deviation of pixels whose mean is ``intensity``."""
+
+    @abstractmethod
+    def stabilise(self, values: Float64) -> Float64:
+        """Map values so that their noise has sigma 1."""
+
+    @abstractmethod
+    def restore(self, means: Float64) -> Float64:
+        """Map means of stabilised values to the true intensity, without bias."""
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether there is no noise to remove."""
+        return False
+
+
+@dataclass(frozen=True)
+class Gaussian(NoiseModel):
+    """Noise of one level at all intensities."""
+
+    sigma: float = parameter("number", "Standard deviation.", 1.0, high=_LARGEST)
+
+    def sigma_at(self, intensity: ArrayLike) -> Float64:
+        return np.full(np.shape(intensity), self.sigma)
+
+    def stabilise(self, values: Float64) -> Float64:
+        return values * (1 / self.sigma)
+
+    def restore(self, means: Float64) -> Float64:
+        return means * self.sigma
+
+    @property
+    def is_silent(self) -> bool:
+        return self.sigma == 0
+
+    def __str__(self) -> str:
+        return f"Gaussian noise, sigma {self.sigma:.3g}" if self.sigma else "no noise"
+
+
+@dataclass(frozen=True)
+class PoissonGaussian(NoiseModel):
+    """Shot noise and read noise: variance = gain · (mean - offset) + sigma²."""
+
+    gain: float = parameter("number", "Image units per photon.", 1.0, 1 / _LARGEST, _LARGEST)
+    offset: float = parameter("number", "The value without light.", 0.0, -_LARGEST, _LARGEST)
+    sigma: float = parameter("number", "Read noise, in image units.", 0.0, high=_LARGEST)
+
+    def _photons(self, values: ArrayLike) -> Float64:
+        """The count whose shot noise equals all the noise at these values."""
+        return np.subtract(values, self.offset - self.sigma**2 / self.gain, dtype=float) / self.gain
+
+    def sigma_at(self, intensity: ArrayLike) -> Float64:
+        return self.gain * np.sqrt(np.maximum(self._photons(intensity), 0))
+
+    def stabilise(self, values: Float64) -> Float64:
+        return 2 * np.sqrt(np.maximum(self._photons(values) + 3 / 8, 0))
+
+    def restore(self, means: Float64) -> Float64:
+        # Mäkitalo and Foi's closed form of the exact unbiased inverse (2011).
+        inverse, root = 1 / np.maximum(means, math.sqrt(1.5)), math.sqrt(1.5)
+        correction = inverse * (root / 4 + inverse * (-11 / 8 + inverse * 5 / 8 * root))
+        photons = np.maximum(means, root) ** 2 / 4 - 1 / 8 + correction
+        return np.asarray(photons * self.gain + (self.offset - self.sigma**2 / self.gain))
+
+    def __str__(self) -> str:
+        return (
+            f"shot noise, gain {self.gain:.3g}, offset {self.offset:.4g}, "
+            f"read noise {self.sigma:.3g}"
+        )
+
+
+@dataclass(frozen=True)
+class Rician(NoiseModel):
+    """The noise of magnitude MRI. Its bias is removed; a sigma left out is estimated."""
+
+    sigma: float | None = parameter(
+        "number", "Standard deviation of the real and imaginary parts.", high=_LARGEST
+    )
+
+    @property
+    def _sigma(self) -> float:
+        if self.sigma is None:
+            raise ValueError("this Rician model has no sigma yet; get one from estimate_noise")
+        return self.sigma
+
+    def sigma_at(self, intensity: ArrayLike) -> Float64:
+        amplitude, mean = _rice_means()
+        spread = np.sqrt(2 + amplitude**2 - mean**2)
+        return self._sigma * np.interp(np.divide(intensity, self._sigma), mean, spread)
+
+    def stabilise(self, values: Float64) -> Float64:
+        if (values < 0).any():
+            raise ValueError(
+                "Rician noise is for magnitude images, which are never negative; "
+                f"got {np.nanmin(values):g}"
+            )
+        return values / self._sigma
+
+    def restore(self, means: Float64) -> Float64:
+        amplitude, mean = _rice_means()
+        excess = np.interp(means, mean, mean**2 - amplitude**2)
+        return self._sigma * np.sqrt(np.maximum(means**2 - excess, 0))
+
+    @property
+    def is_silent(self) -> bool:
+        return self.sigma == 0
+
+    def __str__(self) -> str:
+        return "Rician noise" + ("" if self.sigma is None else f", sigma {self.sigma:.3g}")
+
+
+@cache
+def _rice_means() -> tuple[Float64, Float64]:
+    """True amplitudes and the mean magnitude of each, for sigma 1."""
+    amplitude = np.geomspace(0.01, 100, 400) - 0.01
+    t = amplitude**2 / 4
+    mean = math.sqrt(math.pi / 2) * ((1 + 2 * t) * special.i0e(t) + 2 * t * special.i1e(t))
+    return amplitude, mean
+
+
+@dataclass(frozen=True)
+class PerChannel:
+    """One model for each channel, or for each colour of each channel."""
+
+    models: tuple[NoiseModel, ...]
+
+    def __getitem__(self, channel: int) -> NoiseModel:
+        return self.models[channel]
+
+    def __len__(self) -> int:
+        return len(self.models)
+
+    def __str__(self) -> str:
+        return "\n".join(f"channel {n}: {model}" for n, model in enumerate(self.models))

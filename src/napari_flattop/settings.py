@@ -1,0 +1,115 @@
+"""Everything that decides a result, apart from the image and its mask."""
+
+import dataclasses
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from napari_flattop.documents import build, check_keys, read_json, write_json
+from napari_flattop.methods import METHODS, Method, NLMeans
+from napari_flattop.noise import Gaussian, Noise, NoiseModel, PerChannel
+from napari_flattop.noise.storage import noise_from_dict, noise_to_dict
+from napari_flattop.parameters import check_declared, parameter
+
+VERSION = 1
+NoiseLike = Noise | float | Sequence[NoiseModel | float]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `denoise` that the widget saves and the command line reads."""
+
+    method: Method = dataclasses.field(default_factory=NLMeans)
+    axes: str | None = None
+    along: str | None = None
+    spacing: Mapping[str, float] | None = None
+    noise: Noise | None = None
+    strength: float = parameter(
+        "number",
+        "Scales the noise level that the method assumes; more is smoother.",
+        1.0,
+        0.01,
+        100,
+    )
+    dtype: str | None = None
+    device: str = parameter("choice", "Where to compute.", "auto", choices=("auto", "cpu"))
+
+    def __post_init__(self) -> None:
+        check_declared(self)
+        if not isinstance(self.method, Method):
+            raise TypeError(
+                f"method must be a method object, such as NLMeans(); got {self.method!r}"
+            )
+        object.__setattr__(self, "noise", as_noise(self.noise))
+        object.__setattr__(self, "dtype", dtype_name(self.dtype))
+
+    def arguments(self) -> dict[str, Any]:
+        """As keyword arguments: ``denoise(image, **settings.arguments())``."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def to_dict(self) -> dict[str, Any]:
+        """As plain data, ready for JSON."""
+        return self.arguments() | {
+            "method": {"name": type(self.method).__name__, **dataclasses.asdict(self.method)},
+            "spacing": self.spacing and {a: float(size) for a, size in self.spacing.items()},
+            "noise": None if self.noise is None else noise_to_dict(self.noise),
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Settings":
+        """The reverse of `to_dict`. Keys that are left out keep their defaults."""
+        check_keys("settings", data, [field.name for field in dataclasses.fields(cls)])
+        arguments = dict(data)
+        if "method" in data:
+            classes = {type(method).__name__: type(method) for method in METHODS.values()}
+            arguments["method"] = build("method", "name", classes, data["method"])
+        if isinstance(data.get("noise"), dict):
+            arguments["noise"] = noise_from_dict(data["noise"])
+        return cls(**arguments)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        write_json(path, "settings", VERSION, self.to_dict())
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Settings":
+        return read_json(path, "settings", VERSION, cls.from_dict)
+
+
+def as_noise(noise: object) -> Noise | None:
+    """A model from a model, a sigma, or a list of those with one for each channel."""
+    if noise is None or isinstance(noise, PerChannel):
+        return noise
+    if isinstance(noise, list | tuple):
+        return PerChannel(tuple(map(_as_model, noise)))
+    return _as_model(noise)
+
+
+def _as_model(noise: object) -> NoiseModel:
+    if isinstance(noise, NoiseModel):
+        return noise
+    if (
+        isinstance(noise, numbers.Real)
+        and not isinstance(noise, bool)
+        and 0 <= float(noise) < np.inf
+    ):
+        return Gaussian(float(noise))
+    raise ValueError(
+        "noise must be None, a finite sigma of 0 or more, a noise model, "
+        f"or a list with one for each channel; got {noise!r}"
+    )
+
+
+def dtype_name(dtype: Any) -> str | None:
+    """None, ``"same"``, or the name of an integer or floating type."""
+    if dtype is None or (isinstance(dtype, str) and dtype == "same"):
+        return dtype
+    try:
+        if np.dtype(dtype).kind in "uif":
+            return str(np.dtype(dtype).name)
+    except TypeError:
+        pass
+    raise ValueError(f"dtype must be None, 'same', or an integer or floating type; got {dtype!r}")
