@@ -1,12 +1,16 @@
 """Denoise 2D and 3D images by moving each patch toward the nearest mode of similar patches."""
 
 from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
 
 from napari_flattop.api import denoise, estimate_noise
 from napari_flattop.methods import NLMeans
 from napari_flattop.noise import Gaussian, PoissonGaussian, Rician
 from napari_flattop.noise.storage import load_noise, save_noise
 from napari_flattop.settings import Settings
+
+if TYPE_CHECKING:
+    from napari_flattop.plugin.layers import denoise_layer
 
 __version__ = version("napari-flattop")
 __all__ = [
@@ -16,7 +20,17 @@ __all__ = [
     "Rician",
     "Settings",
     "denoise",
+    "denoise_layer",
     "estimate_noise",
     "load_noise",
     "save_noise",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Load napari only for those who ask for `denoise_layer`."""
+    if name != "denoise_layer":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from napari_flattop.plugin.layers import denoise_layer
+
+    return denoise_layer

@@ -1,0 +1,49 @@
+name: napari-flattop
+display_name: Flat-top denoising
+categories: [Image Processing]
+contributions:
+  commands:
+    # plugin.commands has one command for each name in methods.METHODS.
+    - id: napari-flattop.gauss
+      title: Non-local means, Gauss kernel
+      python_name: napari_flattop.plugin.commands:gauss
+      enablement: &image active_layer_type == 'image'
+    - id: napari-flattop.chi
+      title: Non-local means, Chi kernel
+      python_name: napari_flattop.plugin.commands:chi
+      enablement: *image
+    - id: napari-flattop.burr
+      title: Non-local means, Burr kernel
+      python_name: napari_flattop.plugin.commands:burr
+      enablement: *image
+    - id: napari-flattop.widget
+      title: Open the Denoise widget
+      python_name: napari_flattop.plugin.widget:DenoiseWidget
+    - id: napari-flattop.cells_2d
+      title: Make the 2D sample
+      python_name: napari_flattop.plugin.samples:cells_2d_layers
+    - id: napari-flattop.cells_3d
+      title: Make the 3D sample
+      python_name: napari_flattop.plugin.samples:cells_3d_layers
+  widgets:
+    - command: napari-flattop.widget
+      display_name: Denoise
+  submenus:
+    - id: napari-flattop.denoise
+      label: Denoise
+  menus:
+    napari/layers/filter:
+      - submenu: napari-flattop.denoise
+    napari-flattop.denoise:
+      - command: napari-flattop.gauss
+      - command: napari-flattop.chi
+      - command: napari-flattop.burr
+      - command: napari-flattop.widget
+        group: widget
+  sample_data:
+    - key: cells_2d
+      display_name: Noisy cells (2D)
+      command: napari-flattop.cells_2d
+    - key: cells_3d
+      display_name: Noisy cells (3D)
+      command: napari-flattop.cells_3d
