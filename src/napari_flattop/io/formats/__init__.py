@@ -1,0 +1,109 @@
+"""One module per file format, imported with its library only when it is needed.
+
+Each has ``read(path, series)``. Those that write have ``stored_axes(path, image)``, which
+gives the order of the axes in the file or refuses the image, and ``write(path, image, slabs)``,
+where the slabs are all pixels in that order, little-endian. OME-Zarr is written tile by tile.
+"""
+
+import importlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from napari_flattop.io.image import Image
+
+Item = TypeVar("Item")
+WRITTEN = {
+    "ome_zarr": (".ome.zarr", ".zarr"),
+    "tiff": (".ome.tif", ".ome.tiff", ".ome.btf", ".tif", ".tiff"),
+    "nifti": (".nii.gz", ".nii"),
+    "mrc": (".mrc", ".mrcs", ".map", ".rec"),
+    "png": (".png",),
+}
+READ = WRITTEN | {
+    "tiff": (*WRITTEN["tiff"], ".btf", ".tf8"),
+    "mrc": (*WRITTEN["mrc"], ".st", ".ali", ".mrc.gz", ".map.gz"),
+    "dicom": (".dcm", ".ima"),
+}
+
+
+def module(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"{__name__}.{name}")
+    except ModuleNotFoundError as error:
+        raise ValueError(
+            f"this format needs {error.name}: pip install 'napari-flattop[all]'"
+        ) from error
+
+
+def ending_of(path: Path) -> str:
+    """The end of the name that tells the format, such as ``.nii.gz``, in lower case."""
+    endings = (ending for endings in READ.values() for ending in endings)
+    return max(filter(path.name.lower().endswith, endings), key=len, default="")
+
+
+def format_of(path: Path) -> str | None:
+    return next((name for name, endings in READ.items() if ending_of(path) in endings), None)
+
+
+def is_zarr(path: Path) -> bool:
+    return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
+def is_dicom(path: Path) -> bool:
+    """By content too, since scanners often give their files no ending."""
+    with path.open("rb") as file:
+        return format_of(path) == "dicom" or file.read(132)[128:] == b"DICM"
+
+
+def reader_for(path: Path) -> ModuleType:
+    if path.is_dir():
+        return module("ome_zarr")
+    if not path.stat().st_size:
+        raise ValueError("the file is empty")
+    if name := format_of(path) or (is_dicom(path) and "dicom"):
+        return module(name)
+    raise ValueError(
+        "flattop reads TIFF, Zarr, NIfTI, DICOM, MRC and PNG. Open other formats, such as CZI, "
+        "LIF and ND2, in napari with a reader plugin, and denoise the layer"
+    )
+
+
+def writer_for(path: Path) -> ModuleType:
+    for name, endings in WRITTEN.items():
+        if ending_of(path) in endings:
+            return module(name)
+    usual = ".ome.zarr, .ome.tif, .tif, .nii, .nii.gz, .mrc or .png"
+    raise ValueError(f"the output's name must end in {usual}")
+
+
+def chosen(options: Sequence[Item], series: int | None, descriptions: Sequence[object]) -> Item:
+    """The only image of a file, or else the one that the user asked for."""
+    if series is None and len(options) == 1:
+        return options[0]
+    if series is not None and 0 <= series < len(options):
+        return options[series]
+    listed = "; ".join(f"{n}: {text}" for n, text in enumerate(descriptions[:8]))
+    raise ValueError(f"it holds {len(options)} image(s); choose a series by its number ({listed})")
+
+
+def in_order(image: Image, order: str) -> str:
+    """The image's axes in a format's order. Colours take the place of C if it has no S."""
+    if "S" not in order and "S" in image.axes:
+        if image.size("C") > 1:
+            raise ValueError("this format cannot hold both channels and colours; use .ome.tif")
+        order = order.replace("C", "S")
+    if lost := [a for a in image.axes if a not in order and image.size(a) > 1]:
+        raise ValueError(f"this format has no {lost[0]} axis; use .ome.zarr or .ome.tif")
+    if not {"Y", "X"} <= set(image.axes):
+        raise ValueError(f"a file needs Y and X axes; got {image.axes}")
+    return "".join(letter for letter in order if letter in image.axes)
+
+
+def write_slabs(file: Any, offset: int, slabs: Iterable[NDArray[Any]]) -> None:
+    file.seek(offset)
+    for slab in slabs:
+        file.write(slab.data.cast("B"))

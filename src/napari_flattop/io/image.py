@@ -1,0 +1,132 @@
+"""An image with its calibration: what every reader returns and every writer takes."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dask.array as da
+
+from napari_flattop.arrays import Array
+from napari_flattop.axes import AmbiguousAxesError, Layout
+from napari_flattop.io.lazy import stored_chunks
+from napari_flattop.io.units import ratio, unit_named
+from napari_flattop.noise import Noise
+
+UNKNOWN = "?"  # an axis that the file does not name
+Matrix = list[list[float]]
+
+
+class Scale(NamedTuple):
+    """The calibration of one axis."""
+
+    step: float = 1.0
+    unit: str | None = None
+    origin: float = 0.0  # where the centre of the first pixel lies
+
+
+class Channel(NamedTuple):
+    name: str | None = None
+    colour: str | None = None  # RRGGBB
+
+
+class Orientation(NamedTuple):
+    """From voxel (x, y, z, 1) to the patient's right, anterior and superior, as NIfTI has it."""
+
+    qform: Matrix
+    qform_code: int
+    sform: Matrix
+    sform_code: int
+
+    @property
+    def affine(self) -> Matrix | None:
+        """The form that programs go by."""
+        return self.sform if self.sform_code else self.qform if self.qform_code else None
+
+
+@dataclass(frozen=True)
+class Image:
+    """Pixels, read only when sliced, and what is known of them. Holds nothing of a patient."""
+
+    data: Array
+    axes: str
+    scales: Mapping[str, Scale] = field(default_factory=dict)  # by letter; only those known
+    channels: tuple[Channel, ...] = ()
+    orientation: Orientation | None = None
+    noise: Noise | None = None  # the kind of noise that the acquisition implies
+    record: Mapping[str, Any] | None = None  # how flattop made this image, if it did
+    files: tuple[Path, ...] = ()  # what it is read from, and so must never be written over
+    series: int | None = None  # which of the images in those files it is
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scales", _in_one_unit(self.scales, self.axes))
+        if len(self.channels) != self.size("C"):
+            object.__setattr__(self, "channels", ())
+
+    def size(self, letter: str) -> int:
+        return self.data.shape[self.axes.index(letter)] if letter in self.axes else 1
+
+    def scale(self, letter: str) -> Scale:
+        return self.scales.get(letter, Scale())
+
+    @property
+    def spacing(self) -> dict[str, float] | None:
+        """As `denoise` takes it."""
+        steps = {letter: scale.step for letter, scale in self.scales.items() if letter != "T"}
+        return steps if "X" in steps else None
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.data.shape) * self.data.dtype.itemsize
+
+    def lazy(self) -> da.Array:
+        """The pixels as a dask array, in chunks that suit viewing."""
+        chunks = [
+            n * max(1024 // n, 1) if letter in "YXS" else n
+            for letter, n in zip(self.likely_axes, stored_chunks(self.data), strict=True)
+        ]
+        array: da.Array = da.from_array(self.data, tuple(chunks), name=False, fancy=False)
+        return array
+
+    @property
+    def likely_axes(self) -> str:
+        """The axes, taking a single unnamed one for depth."""
+        is_stack = self.axes.count(UNKNOWN) == 1 and "Z" not in self.axes
+        return self.axes.replace(UNKNOWN, "Z") if is_stack else self.axes
+
+    def labelled(self, axes: str | None = None) -> "Image":
+        """With every axis named: as given, or else as in the file."""
+        if axes is None and UNKNOWN in self.likely_axes:
+            raise AmbiguousAxesError(
+                f"the file does not name the axes of its shape {self.data.shape}; give axes, "
+                f"one letter each, such as {'TCZYX'[-len(self.axes) :]}"
+            )
+        axes = Layout.of(self.data.shape, axes or self.likely_axes, None).axes
+        same_space = _places(axes, "ZYX") == _places(self.likely_axes, "ZYX")
+        return dataclasses.replace(
+            self, axes=axes, orientation=self.orientation if same_space else None
+        )
+
+
+def _places(axes: str, letters: Iterable[str]) -> list[int]:
+    return [axes.find(letter) for letter in letters]
+
+
+def _in_one_unit(scales: Mapping[str, Scale], axes: str) -> dict[str, Scale]:
+    """The usable scales, with all lengths in the unit of X."""
+    usable = {
+        letter: Scale(float(step), unit_named(unit), float(origin))
+        for letter, (step, unit, origin) in scales.items()
+        if letter in axes and letter in "TZYX" and 0 < step < math.inf and math.isfinite(origin)
+    }
+    length = usable.get("X", Scale()).unit
+    if length or all(scale == Scale() for a, scale in usable.items() if a != "T"):
+        # Formats that must give every axis a size give an unknown one a bare 1.
+        usable = {letter: scale for letter, scale in usable.items() if scale != Scale()}
+    for letter, (step, unit, origin) in usable.items():
+        if letter != "T" and unit and length:
+            factor = ratio(unit, length)
+            usable[letter] = Scale(step * factor, length, origin * factor)
+    return usable

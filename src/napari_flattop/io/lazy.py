@@ -1,0 +1,162 @@
+"""Arrays that are read only where they are sliced. They hold no open file, so they pickle."""
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from napari_flattop.arrays import Array, Window, extent
+from napari_flattop.io.errors import blaming, check_length
+
+Shape = tuple[int, ...]
+
+
+def whole(shape: Shape) -> Window:
+    return tuple(slice(0, n) for n in shape)
+
+
+def stored_chunks(array: Array) -> Shape:
+    """The shape of the pieces that have to be decoded whole."""
+    if isinstance(array, da.Array):
+        return tuple(map(int, array.chunksize))
+    return tuple(getattr(array, "chunks", None) or (1,) * len(array.shape))
+
+
+def _indices(window: Window) -> Iterator[tuple[Shape, Shape]]:
+    """Each position in a window, counted from the window's corner and from the array's."""
+    ranges = (range(part.start, part.stop) for part in window)
+    return zip(np.ndindex(extent(window)), itertools.product(*ranges), strict=True)
+
+
+class LazyArray(ABC):
+    """Turns any basic index into one read of a window."""
+
+    def __init__(self, shape: Sequence[int], dtype: DTypeLike, chunks: Shape | None = None) -> None:
+        self.shape, self.ndim = tuple(map(int, shape)), len(shape)
+        self.dtype: np.dtype[Any] = np.dtype(dtype).newbyteorder("=")
+        self.chunks = chunks or (1,) * self.ndim
+
+    @abstractmethod
+    def read(self, window: Window) -> NDArray[Any]: ...
+
+    def __getitem__(self, index: Any) -> NDArray[Any]:
+        index = da.slicing.normalize_index(index, self.shape)
+        picked = [range(n)[part] for part, n in zip(index, self.shape, strict=True)]
+        ranges = [range(p, p + 1) if isinstance(p, int) else p for p in picked]
+        if all(ranges):
+            window = tuple(slice(min(r[0], r[-1]), max(r[0], r[-1]) + 1) for r in ranges)
+            values = self.read(window).astype(self.dtype, copy=False)
+        else:
+            values = np.empty([len(r) for r in ranges], self.dtype)
+        return values[tuple(0 if isinstance(p, int) else slice(None, None, p.step) for p in picked)]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self[...], dtype)
+
+
+class Raw(LazyArray):
+    """Uncompressed values in C order, somewhere in a file."""
+
+    def __init__(self, path: Path, offset: int, shape: Sequence[int], dtype: DTypeLike) -> None:
+        super().__init__(shape, dtype)
+        self.path, self.offset, self.stored = path, int(offset), np.dtype(dtype)
+        check_length(path, self.offset + self._stride(-1))
+
+    @classmethod
+    def create(cls, path: Path, shape: Shape, dtype: np.dtype[Any]) -> "Raw":
+        with path.open("wb") as file:
+            file.truncate(math.prod(shape) * dtype.itemsize)
+        return cls(path, 0, shape, dtype)
+
+    def _stride(self, axis: int) -> int:
+        return math.prod(self.shape[axis + 1 :]) * self.stored.itemsize
+
+    def _position(self, index: Shape) -> int:
+        return self.offset + sum(i * self._stride(axis) for axis, i in enumerate(index))
+
+    def read(self, window: Window) -> NDArray[Any]:
+        # Mapped pages count as the process's memory, so map about a plane at a time.
+        outer = sum(self._stride(axis) >= 2**18 for axis in range(self.ndim))
+        values = np.empty(extent(window), self.dtype)
+        with blaming(self.path), self.path.open("rb") as file:
+            for place, index in _indices(window[:outer]):
+                part = np.memmap(file, self.stored, "r", self._position(index), self.shape[outer:])
+                values[place] = part[window[outer:]]
+        return values
+
+    def __setitem__(self, window: Window, values: NDArray[Any]) -> None:
+        # Not through a map, which a full disk answers with a crash.
+        cut = [axis for axis, n in enumerate(extent(window)) if n < self.shape[axis]]
+        outer = max(cut, default=0)
+        with self.path.open("r+b") as file:
+            for place, index in _indices(window[:outer]):
+                file.seek(self._position((*index, window[outer].start)))
+                file.write(np.ascontiguousarray(values[place], self.stored).data)
+
+
+class Stack(LazyArray):
+    """Arrays of one shape, such as pages or files, laid out along new leading axes."""
+
+    def __init__(self, parts: Sequence[Array], outer: Shape) -> None:
+        dtype = np.result_type(*{part.dtype for part in parts})
+        super().__init__(outer + parts[0].shape, dtype, (1,) * len(outer) + stored_chunks(parts[0]))
+        self.parts, self.outer = parts, outer
+
+    def read(self, window: Window) -> NDArray[Any]:
+        values, depth = np.empty(extent(window), self.dtype), len(self.outer)
+        for place, index in _indices(window[:depth]):
+            values[place] = self.parts[np.ravel_multi_index(index, self.outer)][window[depth:]]
+        return values
+
+
+class _Rescaled(LazyArray):
+    def __init__(self, stored: Array, slope: float, intercept: float) -> None:
+        dtype = np.result_type(stored.dtype, np.float32)
+        super().__init__(stored.shape, dtype, stored_chunks(stored))
+        self.stored, self.slope, self.intercept = stored, slope, intercept
+
+    def read(self, window: Window) -> NDArray[Any]:
+        return np.asarray(
+            np.multiply(self.stored[window], self.slope, dtype=float) + self.intercept
+        )
+
+
+def rescaled(stored: Array, slope: float, intercept: float) -> Array:
+    """Stored values in their physical units."""
+    return stored if (slope, intercept) == (1, 0) else _Rescaled(stored, slope, intercept)
+
+
+class Reordered(LazyArray):
+    """A view with its axes in another order. Axes of length 1 may come and go."""
+
+    def __init__(self, array: Any, axes: str, new_axes: str) -> None:
+        self.array, self.axes, self.new_axes = array, axes, new_axes
+        shape, chunks = (
+            reorder(sizes, axes, new_axes, 1) for sizes in (array.shape, stored_chunks(array))
+        )
+        super().__init__(shape, array.dtype, chunks)
+
+    def _inner(self, window: Window) -> Window:
+        return reorder(window, self.new_axes, self.axes, slice(0, 1))
+
+    def read(self, window: Window) -> NDArray[Any]:
+        return _transposed(np.asarray(self.array[self._inner(window)]), self.axes, self.new_axes)
+
+    def __setitem__(self, window: Window, values: NDArray[Any]) -> None:
+        self.array[self._inner(window)] = _transposed(values, self.new_axes, self.axes)
+
+
+def reorder(per_axis: Sequence[Any], axes: str, new_axes: str, absent: Any) -> tuple[Any, ...]:
+    by_letter = dict(zip(axes, per_axis, strict=True))
+    return tuple(by_letter.get(letter, absent) for letter in new_axes)
+
+
+def _transposed(values: NDArray[Any], axes: str, new_axes: str) -> NDArray[Any]:
+    order = sorted(range(len(axes)), key=lambda axis: new_axes.find(axes[axis]))
+    return values.transpose(order).reshape(reorder(values.shape, axes, new_axes, 1))

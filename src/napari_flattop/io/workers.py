@@ -1,0 +1,109 @@
+"""Who does the work: this machine's threads or a dask cluster, within limits."""
+
+import itertools
+import math
+import operator
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import psutil
+from dask.base import get_scheduler
+
+from napari_flattop import tiling
+from napari_flattop.io.errors import size_text
+from napari_flattop.job import THREADS
+
+Item = TypeVar("Item")
+_LIBRARIES = 350e6  # bytes that Python and the compiler take before any pixel is read
+_PER_WINDOW_PIXEL = 64  # bytes that a method needs at most
+_QUEUED_ON_CLUSTER = 4096
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Runs a function over many items, with few enough under way that memory stays flat."""
+
+    threads: int
+    memory: float  # bytes for pixels
+    cancel: threading.Event | None = None
+    client: Any = None  # a distributed.Client
+
+    @classmethod
+    def of(
+        cls, threads: int | None, memory: float | None, cancel: threading.Event | None
+    ) -> "Workers":
+        threads = THREADS.checked("threads", threads) or tiling.thread_count()
+        if memory is None:
+            memory = max(min(200e6 * threads, psutil.virtual_memory().available / 2), 1e9)
+        if not memory >= (least := _LIBRARIES + 150e6):
+            raise ValueError(f"memory must be {size_text(least)} or more; got {size_text(memory)}")
+        return cls(threads, memory - _LIBRARIES, cancel, _active_client())
+
+    @property
+    def buffer(self) -> float:
+        """How many bytes of the input, or of the result, may be held at once."""
+        return self.memory / 5
+
+    def tiles_at_once(self, grid: tiling.Grid) -> int:
+        """How many tiles fit in memory beside the buffers."""
+        sides = zip(grid.tile, grid.halo, grid.shape, strict=True)
+        pixels = math.prod(min(side + 2 * halo, n) for side, halo, n in sides)
+        return int((self.memory - 2 * self.buffer) / (pixels * _PER_WINDOW_PIXEL))
+
+    def check_cancel(self) -> None:
+        if self.cancel is not None and self.cancel.is_set():
+            raise tiling.Cancelled("writing was cancelled")
+
+    def each(
+        self,
+        function: Callable[[Item], None],
+        items: Iterable[Item],
+        on_done: Callable[[Item], None] = lambda _: None,
+    ) -> None:
+        """Call ``function`` on the workers, and ``on_done`` here as each call returns."""
+        waiting, running = iter(items), dict[futures.Future[None], Item]()
+        most = _QUEUED_ON_CLUSTER if self.client else 2 * self.threads
+        with self._submitter(function) as submit:
+            while True:
+                self.check_cancel()
+                running |= {
+                    submit(item): item for item in itertools.islice(waiting, most - len(running))
+                }
+                if not running:
+                    return
+                for future in futures.wait(running, 0.2, futures.FIRST_COMPLETED).done:
+                    future.result()
+                    on_done(running.pop(future))
+
+    @contextmanager
+    def _submitter(
+        self, function: Callable[[Item], None]
+    ) -> Iterator[Callable[[Item], "futures.Future[None]"]]:
+        if self.client is None:
+            pool = futures.ThreadPoolExecutor(self.threads)
+            try:
+                yield lambda item: pool.submit(function, item)
+            finally:
+                pool.shutdown(cancel_futures=True)
+            return
+        # Sent once, as a task: unlike scattered data, that survives the death of a worker.
+        shared = self.client.submit(_same, function, pure=False)
+        executor = self.client.get_executor(pure=False)
+        try:
+            yield lambda item: executor.submit(operator.call, shared, item)
+        finally:
+            executor.shutdown(wait=False)
+
+
+def _same(item: Item) -> Item:
+    return item
+
+
+def _active_client() -> Any:
+    """The client that dask's own ``compute`` would use, if any."""
+    client = getattr(get_scheduler(), "__self__", None)
+    return client if hasattr(client, "get_executor") else None
