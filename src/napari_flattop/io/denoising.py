@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import math
 import threading
 from collections.abc import Iterator
 from os import PathLike
@@ -15,7 +16,7 @@ from napari_flattop.arrays import Array
 from napari_flattop.io import formats
 from napari_flattop.io.errors import blaming
 from napari_flattop.io.image import Image
-from napari_flattop.io.lazy import Reordered
+from napari_flattop.io.lazy import Reordered, stored_chunks
 from napari_flattop.io.reading import open_image
 from napari_flattop.io.record import SOFTWARE
 from napari_flattop.io.workspace import check_output
@@ -25,6 +26,7 @@ from napari_flattop.settings import Settings
 from napari_flattop.tiling import Progress
 
 _READ_WHOLE = 2**25  # bytes
+_LARGE_CHUNK = 2**19  # pixels
 
 
 def plan(image: Image, settings: Settings, mask: Image | None = None) -> Job:
@@ -39,6 +41,8 @@ def plan(image: Image, settings: Settings, mask: Image | None = None) -> Job:
     inside = mask and _mask_data(mask, image)
     if image.nbytes <= _READ_WHOLE:
         return Job.plan(np.asarray(image.data), settings, inside)
+    if math.prod(stored_chunks(image.data)) < _LARGE_CHUNK:
+        return Job.plan(image.data, settings, inside)
     # Through dask the sample's crops share the chunks they lie in; tiles do better without it.
     job = Job.plan(image.lazy(), settings, inside)
     return dataclasses.replace(job, source=dataclasses.replace(job.source, image=image.data))

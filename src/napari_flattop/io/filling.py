@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+import dask.array as da
 import numpy as np
 from dask.base import compute
 from numpy.typing import NDArray
@@ -108,7 +109,8 @@ def _blocks(
     """Groups of tiles still to do, each with the window it reads and the sources cut to it."""
     chunks = stored_chunks(sources[0])
     # A cluster waits while this machine prepares a block, so that has to save it more.
-    if math.prod(_decodings(grid.tile, grid, chunks)) <= (16 if workers.client else 2):
+    bearable = 16 if workers.client else 0 if isinstance(sources[0], da.Array) else 2
+    if math.prod(_decodings(grid.tile, grid, chunks)) <= bearable:
         yield grid.region, grid.region, sources
         return
     most = workers.buffer / sum(source.dtype.itemsize for source in sources)
@@ -152,6 +154,9 @@ def _copied(source: Array, window: Window, workers: Workers, folder: Path | None
         if folder is None
         else Raw.create(folder / f"{uuid.uuid4().hex}.raw", shape, source.dtype)
     )
+    if isinstance(source, da.Array):  # each computation costs time for every chunk there is
+        da.store(source[window], copy, lock=False, scheduler="threads", num_workers=workers.threads)
+        return cast(Array, copy)
     chunks = stored_chunks(source)
     piece = list(chunks)
     for axis in reversed(range(len(piece))):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import dask.array as da
+import numpy as np
 
 from napari_flattop.arrays import Array
 from napari_flattop.axes import AmbiguousAxesError, Layout
@@ -16,6 +17,7 @@ from napari_flattop.io.units import ratio, unit_named
 from napari_flattop.noise import Noise
 
 UNKNOWN = "?"  # an axis that the file does not name
+COLOURS = ("00FF00", "FF00FF", "00FFFF", "FFFF00", "FF0000", "0000FF")  # for channels with none
 Matrix = list[list[float]]
 
 
@@ -56,6 +58,7 @@ class Image:
     channels: tuple[Channel, ...] = ()
     orientation: Orientation | None = None
     noise: Noise | None = None  # the kind of noise that the acquisition implies
+    levels: tuple[Array, ...] = ()  # coarser copies, if the file has a pyramid
     record: Mapping[str, Any] | None = None  # how flattop made this image, if it did
     files: tuple[Path, ...] = ()  # what it is read from, and so must never be written over
     series: int | None = None  # which of the images in those files it is
@@ -81,13 +84,14 @@ class Image:
     def nbytes(self) -> int:
         return math.prod(self.data.shape) * self.data.dtype.itemsize
 
-    def lazy(self) -> da.Array:
+    def lazy(self, level: int = 0) -> da.Array:
         """The pixels as a dask array, in chunks that suit viewing."""
+        data = (self.data, *self.levels)[level]
         chunks = [
             n * max(1024 // n, 1) if letter in "YXS" else n
-            for letter, n in zip(self.likely_axes, stored_chunks(self.data), strict=True)
+            for letter, n in zip(self.likely_axes, stored_chunks(data), strict=True)
         ]
-        array: da.Array = da.from_array(self.data, tuple(chunks), name=False, fancy=False)
+        array: da.Array = da.from_array(data, tuple(chunks), name=False, fancy=False)
         return array
 
     @property
@@ -108,6 +112,21 @@ class Image:
         return dataclasses.replace(
             self, axes=axes, orientation=self.orientation if same_space else None
         )
+
+    def recalibrated(self, spacing: Mapping[str, float], unit: str | None = None) -> "Image":
+        """With other voxel sizes along some axes, by default in the unit it has now."""
+        own = self.scale("X").unit
+        given = {a.upper(): step * ratio(unit, own) for a, step in spacing.items()}
+        if not given.keys() <= set("ZYX"):
+            raise ValueError(f"spacing gives sizes along Z, Y and X; got {', '.join(given)}")
+        steps = Layout.of(self.data.shape, self.axes, None, (self.spacing or {}) | given).spacing
+        scales = {a: Scale(step, own or unit, self.scale(a).origin) for a, step in steps.items()}
+        stretch = [scales.get(a, self.scale(a)).step / self.scale(a).step for a in "XYZ"]
+        orientation = self.orientation and self.orientation._replace(
+            qform=np.multiply(self.orientation.qform, [*stretch, 1]).tolist(),
+            sform=np.multiply(self.orientation.sform, [*stretch, 1]).tolist(),
+        )
+        return dataclasses.replace(self, scales={**self.scales, **scales}, orientation=orientation)
 
 
 def _places(axes: str, letters: Iterable[str]) -> list[int]:

@@ -111,7 +111,8 @@ class Stack(LazyArray):
     def read(self, window: Window) -> NDArray[Any]:
         values, depth = np.empty(extent(window), self.dtype), len(self.outer)
         for place, index in _indices(window[:depth]):
-            values[place] = self.parts[np.ravel_multi_index(index, self.outer)][window[depth:]]
+            part = self.parts[int(np.ravel_multi_index(index, self.outer))]
+            values[place] = part[window[depth:]]
         return values
 
 

@@ -23,6 +23,7 @@ WRITTEN = {
     "mrc": (".mrc", ".mrcs", ".map", ".rec"),
     "png": (".png",),
 }
+USUAL_ENDINGS = ".ome.zarr, .ome.tif, .tif, .nii, .nii.gz, .mrc or .png"
 READ = WRITTEN | {
     "tiff": (*WRITTEN["tiff"], ".btf", ".tf8"),
     "mrc": (*WRITTEN["mrc"], ".st", ".ali", ".mrc.gz", ".map.gz"),
@@ -76,8 +77,7 @@ def writer_for(path: Path) -> ModuleType:
     for name, endings in WRITTEN.items():
         if ending_of(path) in endings:
             return module(name)
-    usual = ".ome.zarr, .ome.tif, .tif, .nii, .nii.gz, .mrc or .png"
-    raise ValueError(f"the output's name must end in {usual}")
+    raise ValueError(f"the output's name must end in {USUAL_ENDINGS}")
 
 
 def chosen(options: Sequence[Item], series: int | None, descriptions: Sequence[object]) -> Item:

@@ -62,7 +62,8 @@ def _dtype(header: Any) -> np.dtype[Any]:
     stamp, flags = np.frombuffer(header.tobytes(), header.mode.dtype, 2, 152)
     if header.mode == 0 and (not flags & 1 if stamp == _IMOD_STAMP else header.dmax > 127):
         return np.dtype(np.uint8)
-    return np.dtype(mrcfile.utils.data_dtype_from_header(header))
+    dtype: np.dtype[Any] = mrcfile.utils.data_dtype_from_header(header)
+    return dtype
 
 
 def stored_axes(path: Path, image: Image) -> str:
@@ -75,7 +76,7 @@ def stored_axes(path: Path, image: Image) -> str:
 
 def write(path: Path, image: Image, slabs: Iterable[NDArray[Any]]) -> None:
     mode = mrcfile.utils.mode_from_dtype(image.data.dtype)  # widens uint8
-    with mrcfile.new_mmap(path, image.data.shape, mode) as file:
+    with mrcfile.new_mmap(path, image.data.shape, mode, overwrite=True) as file:
         header, moments = file.header, _Moments()
         with path.open("r+b") as pixels:
             write_slabs(

@@ -5,22 +5,37 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
 from natsort import natsorted
+from numpy.typing import NDArray
 
+from napari_flattop.arrays import Window
 from napari_flattop.axes import AmbiguousAxesError, default_axes, letter_of
+from napari_flattop.io.errors import blaming
 from napari_flattop.io.formats import chosen, in_order, is_zarr
-from napari_flattop.io.image import UNKNOWN, Channel, Image, Scale
-from napari_flattop.io.lazy import Shape
+from napari_flattop.io.image import COLOURS, UNKNOWN, Channel, Image, Scale
+from napari_flattop.io.lazy import LazyArray, Shape
 
 _RECORD = "napari-flattop"
 _TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
-_COLOURS = ("00FF00", "FF00FF", "00FFFF", "FFFF00", "FF0000", "0000FF")
 _RGBA = ("FF0000", "00FF00", "0000FF", "000000")
+
+
+class _Stored(LazyArray):
+    """A Zarr array whose damaged chunks are reported as its own fault."""
+
+    def __init__(self, array: Any) -> None:
+        super().__init__(array.shape, array.dtype, array.chunks)
+        self.array = array
+
+    def read(self, window: Window) -> NDArray[Any]:
+        with blaming(self.array.store.root):
+            return np.asarray(self.array[window])
 
 
 def read(path: Path, series: int | None) -> Image:
@@ -66,12 +81,12 @@ def _plain(array: Any) -> Image:
     if not set(axes) - {UNKNOWN}:
         with contextlib.suppress(AmbiguousAxesError):
             axes = default_axes(array.shape).replace("Z", UNKNOWN)
-    return Image(array, axes)
+    return Image(_Stored(array), axes)
 
 
 def _multiscale(group: zarr.Group, level: str | None = None) -> Image:
     pyramid = _pyramid(group)
-    dataset = next(d for d in pyramid["datasets"] if level in (None, d["path"]))
+    dataset, *coarser = dropwhile(lambda d: level not in (None, d["path"]), pyramid["datasets"])
     array: Any = group.get(dataset["path"])
     if array is None:
         raise ValueError(f"its level {dataset['path']} is missing")
@@ -91,10 +106,11 @@ def _multiscale(group: zarr.Group, level: str | None = None) -> Image:
     channels = _ome(group).get("omero", {}).get("channels", [])
     record: Any = group.attrs.get(_RECORD)
     return Image(
-        array,
+        _Stored(array),
         letters,
         dict(zip(letters, scales, strict=True)),
         tuple(map(_channel, channels)),
+        levels=tuple(_Stored(group[d["path"]]) for d in coarser if d["path"] in group),
         record=record,
     )
 
@@ -152,7 +168,7 @@ def _display(coarsest: Image) -> list[dict[str, Any]]:
     """Each channel's name and colour, with contrast from the middle of the image."""
     letter = "S" if "S" in coarsest.axes else "C"
     count, described = coarsest.size(letter), []
-    colours = _RGBA if letter == "S" and count > 2 else _COLOURS if count > 1 else ("FFFFFF",)
+    colours = _RGBA if letter == "S" and count > 2 else COLOURS if count > 1 else ("FFFFFF",)
     for number in range(count):
         middle = {
             a: slice(max(coarsest.size(a) // 2 - n, 0), coarsest.size(a) // 2 + n)

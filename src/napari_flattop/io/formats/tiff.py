@@ -6,7 +6,7 @@ import struct
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,8 +33,10 @@ class _CompressedPage(LazyArray):
         keyframe = page.keyframe
         self.path, self.offset = path, page.offset
         self.in_parts = keyframe.nbytes > _DECODED_WHOLE and math.prod(keyframe.chunked) > 1
-        with _segments(page) if self.in_parts else nullcontext() as array:
-            chunks = array.chunks if self.in_parts else keyframe.shape
+        chunks = keyframe.shape
+        if self.in_parts:
+            with _segments(page) as array:
+                chunks = array.chunks
         check_fits_memory(math.prod(chunks) * keyframe.dtype.itemsize)
         super().__init__(keyframe.shape, keyframe.dtype, chunks)
 
@@ -91,10 +93,13 @@ def read(path: Path, series: int | None) -> Image:
         images = [s for s in file.series if not s.keyframe.is_reduced] or file.series
         found = chosen(images or [file.series[0]], series, [f"{s.axes} {s.shape}" for s in images])
         data, files = _pixels(found)
-        image = Image(data, _letters(found), files=tuple(dict.fromkeys([path, *files])))
+        levels = tuple(_pixels(level)[0] for level in found.levels[1:])
+        image = Image(
+            data, _letters(found), levels=levels, files=tuple(dict.fromkeys([path, *files]))
+        )
         image = tiff_metadata.calibrated(image, file, found)
         if (palette := _palette(file, found.keyframe)) is not None:
-            image = replace(image, data=_Coloured(data, palette), axes=image.axes + "S")
+            image = replace(image, data=_Coloured(data, palette), axes=image.axes + "S", levels=())
     return image
 
 

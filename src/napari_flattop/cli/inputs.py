@@ -1,0 +1,71 @@
+"""Options that say how to read an input."""
+
+import argparse
+import dataclasses
+from pathlib import Path
+
+from napari_flattop.cli.options import checked
+from napari_flattop.io import Image, open_image
+from napari_flattop.io.image import UNKNOWN
+from napari_flattop.io.units import unit_named
+
+INPUT_HELP = "A TIFF, Zarr, NIfTI, DICOM, MRC or PNG image, or a folder of planes or DICOM slices."
+
+
+def add_input_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the image", "By default, all is as the file says.")
+    group.add_argument(
+        "--axes", help="One letter of TCZYXS per axis, such as TYX; S is the colours of RGB."
+    )
+    group.add_argument(
+        "--along",
+        metavar="AXES",
+        help="The axes that patches span: YX is slice by slice, and TYX uses neighbouring "
+        "frames. Default: the spatial ones.",
+    )
+    group.add_argument(
+        "--spacing", type=checked(_spacing), metavar="Z=2,Y=0.3,X=0.3", help="Voxel sizes."
+    )
+    group.add_argument("--unit", type=checked(_unit), help="The unit of --spacing, such as um.")
+    group.add_argument(
+        "--series", type=int, metavar="N", help="Which image of a file that holds several, from 0."
+    )
+    group.add_argument(
+        "--mask", type=Path, metavar="FILE", help="Pixels where this is 0 are left out."
+    )
+
+
+def _spacing(text: str) -> dict[str, float]:
+    try:
+        pairs = [part.split("=") for part in text.split(",")]
+        return {letter.strip(): float(size) for letter, size in pairs}
+    except ValueError:
+        raise ValueError(f"must be like Z=2,Y=0.3,X=0.3; got {text!r}") from None
+
+
+def _unit(text: str) -> str:
+    name = unit_named(text)
+    if name is None or not name.endswith(("meter", "angstrom", "inch")):
+        raise ValueError(f"must be a length, such as nm, um or mm; got {text!r}")
+    return name
+
+
+def open_input(path: Path, options: argparse.Namespace, saved_axes: str | None = None) -> Image:
+    """The image as the options describe it. ``saved_axes`` come from a settings file."""
+    image = open_image(path, options.series)
+    if options.axes or not saved_axes:
+        image = image.labelled(options.axes)
+    elif UNKNOWN in image.axes and len(saved_axes) == len(image.axes):
+        image = image.labelled(saved_axes)
+    elif set(saved_axes.upper()) <= set(image.likely_axes):  # saved from one channel, say
+        image = image.labelled()
+    else:
+        raise ValueError(
+            f"the file's axes are {image.likely_axes}, but the settings are for {saved_axes}; "
+            "say which with --axes"
+        )
+    if options.unit and not options.spacing:
+        raise ValueError("--unit needs --spacing")
+    if options.spacing:
+        image = image.recalibrated(options.spacing, options.unit)
+    return dataclasses.replace(image, noise=None) if options.noise == "auto" else image
