@@ -1,5 +1,5 @@
 name: napari-flattop
-display_name: Flat-top denoising
+display_name: napari-flattop  # the same as the name, or napari would open the widget twice
 categories: [Image Processing]
 contributions:
   commands:
@@ -25,6 +25,21 @@ contributions:
     - id: napari-flattop.cells_3d
       title: Make the 3D sample
       python_name: napari_flattop.plugin.samples:cells_3d_layers
+    - id: napari-flattop.open_file
+      title: Open Calibrated Image...
+      python_name: napari_flattop.plugin.files:choose_file
+    - id: napari-flattop.open_folder
+      title: Open Calibrated Folder (Zarr, DICOM, Planes)...
+      python_name: napari_flattop.plugin.files:choose_folder
+    - id: napari-flattop.write
+      title: Save a calibrated image
+      python_name: napari_flattop.plugin.files:write_layer
+  writers:
+    # No .tif or .png here: layer.save("a.tif") keeps going to napari's own writer.
+    - command: napari-flattop.write
+      display_name: Calibrated OME-Zarr, OME-TIFF, NIfTI or MRC
+      layer_types: [image]
+      filename_extensions: [.ome.zarr, .zarr, .ome.tif, .ome.tiff, .nii.gz, .nii, .mrc]
   widgets:
     - command: napari-flattop.widget
       display_name: Denoise
@@ -32,6 +47,9 @@ contributions:
     - id: napari-flattop.denoise
       label: Denoise
   menus:
+    napari/file/io_utilities:
+      - command: napari-flattop.open_file
+      - command: napari-flattop.open_folder
     napari/layers/filter:
       - submenu: napari-flattop.denoise
     napari-flattop.denoise:

@@ -6,13 +6,16 @@ from typing import Any
 
 from napari.layers import Image, Layer
 
+from napari_flattop.api import estimate_noise
 from napari_flattop.job import Chunks, Job
 from napari_flattop.methods import Method, NLMeans
+from napari_flattop.noise import Rician
 from napari_flattop.plugin.geometry import axes_of, finest, spacing_of
-from napari_flattop.plugin.regions import region_of
+from napari_flattop.plugin.regions import Region, region_of
 from napari_flattop.settings import Settings
 
-METADATA_KEY = "napari-flattop"
+METADATA_KEY = "napari-flattop"  # how a result was made
+FILE_KEY = "napari-flattop file"  # what a file said that its layer has no attribute for
 
 
 @dataclass(frozen=True)
@@ -24,21 +27,44 @@ class Request:
     settings: Settings
     mask: Any = None
     mask_name: str | None = None
+    flat: Region | None = None  # where the noise is to be measured
 
     @classmethod
-    def of(cls, layer: Any, settings: Settings, mask: Any = None) -> "Request":
-        """Axes and spacing that the settings leave out are the layer's."""
+    def of(
+        cls, layer: Any, settings: Settings, mask: Any = None, flat: Layer | None = None
+    ) -> "Request":
+        """Axes, spacing and noise that the settings leave out are the layer's."""
         if not isinstance(layer, Image):
             raise TypeError(f"only an image layer can be denoised; got {type(layer).__name__}")
         axes = axes_of(layer) if settings.axes is None else settings.axes
         spacing = settings.spacing or spacing_of(layer, str(axes).upper())
-        settings = dataclasses.replace(settings, axes=axes, spacing=spacing)
-        if isinstance(mask, Layer):
-            return cls(layer, finest(layer), settings, region_of(mask, layer), mask.name)
-        return cls(layer, finest(layer), settings, mask)
+        noise = _implied_noise(layer) if settings.noise is None else settings.noise
+        settings = dataclasses.replace(settings, axes=axes, spacing=spacing, noise=noise)
+        mask, name = (
+            (region_of(mask, layer), mask.name) if isinstance(mask, Layer) else (mask, None)
+        )
+        flat_region = None if flat is None else region_of(flat, layer)
+        return cls(layer, finest(layer), settings, mask, name, flat_region)
+
+    @property
+    def estimates_noise(self) -> bool:
+        return self.settings.noise in (None, Rician())
+
+    def changed(self, **settings: Any) -> "Request":
+        return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **settings))
 
     def plan(self) -> Job:
-        return Job.plan(self.image, self.settings, self.mask)
+        settings = self.settings
+        if self.flat is not None and self.estimates_noise:
+            noise = estimate_noise(
+                self.image,
+                Rician() if settings.noise else None,
+                axes=settings.axes,
+                along=settings.along,
+                flat=self.flat,
+            )
+            settings = dataclasses.replace(settings, noise=noise)
+        return Job.plan(self.image, settings, self.mask)
 
     def result_layer(self, job: Job, data: Any) -> Image:
         """A layer that lies and looks like the source. A list of arrays is a pyramid."""
@@ -58,6 +84,11 @@ class Request:
         result = Image(data, **{**state, **changes})
         result.contrast_limits_range = self.layer.contrast_limits_range
         return result
+
+
+def _implied_noise(layer: Image) -> Any:
+    """The kind of noise that the layer's file implies, unless it has been removed already."""
+    return None if METADATA_KEY in layer.metadata else layer.metadata.get(FILE_KEY, {}).get("noise")
 
 
 def denoise_layer(

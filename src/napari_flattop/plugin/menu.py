@@ -1,15 +1,48 @@
-"""What a menu command does."""
+"""What a menu command does: start at once, and open the widget when there is something to say."""
 
-from napari.utils.notifications import show_error
+from functools import partial
+
 from napari.viewer import Viewer
+from qtpy.QtCore import QTimer
 
+from napari_flattop.axes import AmbiguousAxesError
 from napari_flattop.methods import Method
 from napari_flattop.plugin.layers import Request
 from napari_flattop.plugin.runs import Run, Runs, unwrapped
+from napari_flattop.plugin.widget import DenoiseWidget
 from napari_flattop.settings import Settings
+
+PATIENCE_MS = 2000  # a run that takes longer gets the widget's progress bar and Cancel
 
 
 def denoise_active_layer(viewer: Viewer, method: Method) -> None:
     viewer = unwrapped(viewer)
-    request = Request.of(viewer.layers.selection.active, Settings(method))
-    Runs.of(viewer).add(Run(request, lambda error: show_error(str(error))))
+    layer, runs = viewer.layers.selection.active, Runs.of(viewer)
+
+    def hand_over(error: Exception) -> None:
+        _open_widget(viewer).take_over(layer, method, error)
+
+    try:
+        run = Run(Request.of(layer, Settings(method)), hand_over)
+    except AmbiguousAxesError as error:
+        hand_over(error)
+        return
+    runs.add(run)
+    timer = QTimer(runs)
+    timer.setSingleShot(True)
+    timer.timeout.connect(partial(_show_progress, viewer, timer))
+    timer.start(PATIENCE_MS)
+
+
+def _show_progress(viewer: Viewer, timer: QTimer) -> None:
+    timer.deleteLater()
+    if Runs.of(viewer).waiting:
+        _open_widget(viewer)
+
+
+def _open_widget(viewer: Viewer) -> DenoiseWidget:
+    widget: DenoiseWidget
+    dock, widget = viewer.window.add_plugin_dock_widget("napari-flattop", "Denoise")
+    dock.show()
+    dock.raise_()
+    return widget

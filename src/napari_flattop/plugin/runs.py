@@ -2,14 +2,17 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from napari.viewer import Viewer
 from psygnal import Signal
 from qtpy.QtCore import QObject
 
+from napari_flattop.io import open_image, write_result
 from napari_flattop.job import Job
+from napari_flattop.plugin import cost, wording
+from napari_flattop.plugin.files import image_of
 from napari_flattop.plugin.layers import Request
 from napari_flattop.plugin.worker import Watch, Worker
 
@@ -19,21 +22,42 @@ def unwrapped(viewer: Viewer) -> Viewer:
     return getattr(viewer, "__wrapped__", viewer)
 
 
-@dataclass(frozen=True, eq=False)
 class Run:
-    request: Request
-    failed: Callable[[Exception], None]
+    """Denoises a layer into memory or, given a path, into an OME-Zarr."""
+
+    def __init__(
+        self, request: Request, failed: Callable[[Exception], None], path: Path | None = None
+    ) -> None:
+        self.request, self.failed, self._path = request, failed, path
+        axes = str(request.settings.axes).upper()
+        self._calibrated = None if path is None else image_of(request.layer, axes)
 
     def __call__(self, watch: Watch) -> tuple[Job, Any]:
         job = self.request.plan()
+        if path := self._path:
+            write_result(job, path, self._calibrated, progress=watch.progress, cancel=watch.cancel)
+            return job, _opened(path, job.source.layout.axes)
+        if not cost.fits_in_memory(job):
+            raise MemoryError(
+                f"the result takes {wording.size(cost.result_bytes(job))}, which is too much "
+                "for the free memory; set Output to OME-Zarr"
+            )
         return job, job.compute(progress=watch.progress, cancel=watch.cancel)
+
+
+def _opened(path: Path, axes: str) -> Any:
+    """A written result, unread and with its axes as the source layer has them."""
+    image = open_image(path)
+    order = [image.axes.index(letter) for letter in axes]
+    levels = [image.lazy(level).transpose(order) for level in range(1 + len(image.levels))]
+    return levels if len(levels) > 1 else levels[0]
 
 
 class Runs(QObject):
     """Belongs to the window: a run outlives the widget, and stops with its layer or viewer."""
 
     changed = Signal()
-    finished = Signal(object)  # the new layer
+    finished = Signal()  # a result has been added
 
     @classmethod
     def of(cls, viewer: Viewer) -> "Runs":
@@ -46,10 +70,17 @@ class Runs(QObject):
         self._viewer = viewer
         self._queue: deque[Run] = deque()  # the first is running
         self._worker = Worker(self)
+        window.destroyed.connect(self._worker.cancel)
         viewer.layers.events.removed.connect(self._layer_removed)
 
-    def __len__(self) -> int:
+    @property
+    def waiting(self) -> int:
+        """How many runs are unfinished."""
         return len(self._queue)
+
+    @property
+    def watch(self) -> Watch:
+        return self._worker.watch
 
     def add(self, run: Run) -> None:
         self._queue.append(run)
@@ -73,11 +104,13 @@ class Runs(QObject):
         self.changed.emit()
 
     def _done(self, outcome: tuple[Job, Any]) -> None:
-        layer = self._queue[0].request.result_layer(*outcome)
-        self._viewer.add_layer(layer)
+        request = self._queue[0].request
+        self._viewer.add_layer(request.result_layer(*outcome))
+        if request.layer.blending == "additive":
+            request.layer.visible = False  # or the noise would shine through the result
         self._queue.popleft()
-        self.finished.emit(layer)
         self._advance()
+        self.finished.emit()
 
     def _failed(self, error: Exception) -> None:
         self._queue.popleft().failed(error)

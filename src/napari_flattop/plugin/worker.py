@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any, TypeVar
 
 from qtpy.QtCore import QObject, QTimer
@@ -17,9 +18,15 @@ class Watch:
 
     cancel: threading.Event = field(default_factory=threading.Event)
     fraction: float = 0.0
+    seconds_left: float | None = None
+    _first: tuple[float, int] | None = None
 
     def progress(self, done: int, total: int) -> None:
+        """The pace counts from the first report, which leaves compilation out of it."""
         self.fraction = done / total
+        self._first = since, before = self._first or (monotonic(), done)
+        if done > before:
+            self.seconds_left = (monotonic() - since) * (total - done) / (done - before)
 
 
 @dataclass(frozen=True)
@@ -29,31 +36,25 @@ class _Task:
     done: Callable[[Any], None]
     failed: Callable[[Exception], None]
 
-    def cancel(self) -> None:
-        self.watch.cancel.set()
-        self.future.cancel()
-
 
 class Worker(QObject):
-    """Does one thing at a time. Work that is replaced, or whose parent dies, is dropped."""
+    """Does one thing at a time. Work that is replaced is cancelled, and its outcome dropped."""
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self._thread = ThreadPoolExecutor(1, "flattop")
-        self._tasks: list[_Task] = []  # at most one
+        self._task: _Task | None = None
         self._poll = QTimer(self)
         self._poll.setInterval(5)
         self._poll.timeout.connect(self._deliver)
-        tasks = self._tasks  # a destroyed object's own methods are no longer called
-        self.destroyed.connect(lambda: _cancel(tasks))
 
     @property
     def busy(self) -> bool:
-        return bool(self._tasks)
+        return self._task is not None
 
     @property
-    def fraction(self) -> float:
-        return self._tasks[0].watch.fraction if self._tasks else 0.0
+    def watch(self) -> Watch:
+        return self._task.watch if self._task else Watch()
 
     def start(
         self,
@@ -64,24 +65,22 @@ class Worker(QObject):
         """``done`` or ``failed`` is called in the GUI thread, unless the work is dropped first."""
         self.cancel()
         watch = Watch()
-        self._tasks.append(_Task(self._thread.submit(work, watch), watch, done, failed))
+        self._task = _Task(self._thread.submit(work, watch), watch, done, failed)
         self._poll.start()
 
     def cancel(self) -> None:
+        if task := self._take():
+            task.watch.cancel.set()
+            task.future.cancel()
+
+    def _take(self) -> _Task | None:
         self._poll.stop()
-        _cancel(self._tasks)
+        task, self._task = self._task, None
+        return task
 
     def _deliver(self) -> None:
-        if not self._tasks[0].future.done():
-            return
-        self._poll.stop()
-        task = self._tasks.pop()
-        try:
-            task.done(task.future.result())
-        except Exception as error:
-            task.failed(error)
-
-
-def _cancel(tasks: list[_Task]) -> None:
-    while tasks:
-        tasks.pop().cancel()
+        if self._task and self._task.future.done() and (task := self._take()):
+            try:
+                task.done(task.future.result())
+            except Exception as error:
+                task.failed(error)

@@ -1,0 +1,37 @@
+"""What a job will take in time and memory."""
+
+import math
+from threading import Event
+from time import perf_counter
+
+import psutil
+
+from napari_flattop.arrays import Window, extent
+from napari_flattop.job import Job
+from napari_flattop.tiling import thread_count
+
+
+def result_bytes(job: Job) -> int:
+    return math.prod(job.shape) * job.dtype.itemsize
+
+
+def fits_in_memory(job: Job) -> bool:
+    """Whether the result leaves room for the tiles, and for napari to show it."""
+    return result_bytes(job) < 0.75 * psutil.virtual_memory().available
+
+
+def estimate_seconds(job: Job, cancel: Event) -> float:
+    """Extrapolated from a block in the middle of the image."""
+    job.compute(region=_middle(job, (1, 1, 1)), cancel=cancel)  # compiles
+    flat = job.source.layout.volume_shape[0] == 1
+    block, start = _middle(job, (1, 256, 256) if flat else (24, 64, 128)), perf_counter()
+    job.compute(region=block, threads=1, cancel=cancel)
+    blocks = math.prod(job.shape) / math.prod(extent(block))
+    return (perf_counter() - start) * blocks / thread_count()
+
+
+def _middle(job: Job, volume: tuple[int, int, int]) -> Window:
+    layout = job.source.layout
+    parts = zip(layout.axes, layout.in_image(volume, 1), job.shape, strict=True)
+    sizes = ((n if letter == "S" else min(size, n), n) for letter, size, n in parts)
+    return tuple(slice((n - size) // 2, (n + size) // 2) for size, n in sizes)

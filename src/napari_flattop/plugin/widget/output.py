@@ -1,0 +1,154 @@
+"""Where the result goes, what it will cost, and the buttons that start and stop a run."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+from napari.layers import Image
+from napari.viewer import Viewer
+from psygnal import Signal
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QFileDialog, QProgressBar
+
+from napari_flattop.plugin import cost, wording
+from napari_flattop.plugin.runs import Run, Runs
+from napari_flattop.plugin.widget.controls import Choice
+from napari_flattop.plugin.widget.parts import Rows, Text, button, delayed, side_by_side
+from napari_flattop.plugin.widget.planner import Planner
+from napari_flattop.plugin.worker import Worker
+
+
+class Output(Rows):
+    started = Signal()
+    failed = Signal(Exception, Image)
+
+    def __init__(self, viewer: Viewer, planner: Planner) -> None:
+        super().__init__()
+        self._viewer, self._planner, self._runs = viewer, planner, Runs.of(viewer)
+        self._steered = False  # whether the disk was this panel's choice, not the user's
+        self._worker, self._timer = Worker(self), delayed(self, 500, self._estimate)
+        self.to_disk = Choice(
+            {"New layer": False, "OME-Zarr on disk": True},
+            "A result on disk may be larger than memory. It is opened when it is complete.",
+        )
+        self.cost, self.status = Text(), Text()
+        self.run = button("Denoise", "Denoise the whole image.", self._run_chosen)
+        self.run.native.setStyleSheet("font-weight: bold")
+        self.run_selected = button(
+            "All selected layers",
+            "Denoise each image that is selected in the layer list, with these settings.",
+            self._run_selected,
+        )
+        self.bar, self.cancel = QProgressBar(), button("Cancel", "Stop, and keep nothing.")
+        self._progress = side_by_side(self.bar, self.cancel)
+        self.add("Output", self.to_disk)
+        self.add("", self.cost)
+        self.add(None, side_by_side(self.run, self.run_selected))
+        self.add(None, self._progress)
+        self.add(None, self.status)
+
+        self._ticker = QTimer(self)
+        self._ticker.timeout.connect(self._show_progress)
+        self.cancel.clicked.connect(self._runs.cancel)
+        self._runs.changed.connect(self._update)
+        planner.changed.connect(self._plan_changed)
+        planner.failed.connect(self._forget_cost)
+        viewer.layers.selection.events.changed.connect(self._update)
+        self._update()
+
+    def _selected(self) -> list[Image]:
+        layers, takes = self._viewer.layers, self._planner.form.image.takes
+        return [layer for layer in layers if layer in layers.selection and takes(layer)]
+
+    def _update(self) -> None:
+        busy = self._runs.waiting > 0
+        self.run.enabled = not busy and self._planner.form.image.value is not None
+        self.run_selected.enabled = not busy and len(self._selected()) > 1
+        self._progress.setVisible(busy)
+        if busy:
+            self._ticker.start(100)
+        else:
+            self._ticker.stop()
+        self._show_progress()
+
+    def _show_progress(self) -> None:
+        runs, watch = self._runs, self._runs.watch
+        self.bar.setValue(int(100 * watch.fraction))
+        if watch.fraction == 1:
+            left = "Finishing"
+        elif watch.seconds_left is None:
+            left = "Starting"
+        else:
+            left = f"About {wording.duration(watch.seconds_left)} left"
+        queued = f"; {runs.waiting - 1} more to follow" if runs.waiting > 1 else ""
+        self.status.say(f"{left}{queued}." if runs.waiting else "")
+
+    def _plan_changed(self) -> None:
+        self._worker.cancel()
+        self._update()
+        if (plan := self._planner.plan) is None:
+            if self._planner.form.image.value is None:
+                self._forget_cost()
+            return
+        fits = cost.fits_in_memory(plan.job)
+        if fits and self._steered:
+            self.to_disk.value = self._steered = False
+        elif not fits and not self.to_disk.value:
+            self.to_disk.value = self._steered = True
+        self._show_cost(None)
+        self._timer.start()  # later, so that the preview comes first
+
+    def _forget_cost(self) -> None:
+        self.cost.say("")
+
+    def _estimate(self) -> None:
+        if self._runs.waiting:
+            self._timer.start()  # a run would distort the timing
+        elif plan := self._planner.plan:
+            self._worker.start(
+                lambda watch: cost.estimate_seconds(plan.job, watch.cancel),
+                self._show_cost,
+                self._planner.failed.emit,
+            )
+
+    def _show_cost(self, seconds: float | None) -> None:
+        if plan := self._planner.plan:
+            size = wording.size(cost.result_bytes(plan.job))
+            time = "" if seconds is None else f", about {wording.duration(seconds)}"
+            advice = "" if cost.fits_in_memory(plan.job) else ": too large for memory"
+            self.cost.say(f"{size}{time}{advice}")
+
+    def _run_chosen(self) -> None:
+        layer = self._planner.form.image.value
+        if not self.to_disk.value:
+            self._start({layer: None})
+        elif path := QFileDialog.getSaveFileName(
+            self,
+            "Write the result as OME-Zarr",
+            _file_name(layer),
+            options=QFileDialog.Option.DontConfirmOverwrite,  # nothing is ever replaced
+        )[0]:
+            self._start({layer: Path(path if path.endswith(".zarr") else f"{path}.ome.zarr")})
+
+    def _run_selected(self) -> None:
+        layers = self._selected()
+        if not self.to_disk.value:
+            self._start(dict.fromkeys(layers))
+        elif folder := QFileDialog.getExistingDirectory(self, "Folder for the results"):
+            self._start({layer: Path(folder, _file_name(layer)) for layer in layers})
+
+    def _start(self, targets: dict[Image, Path | None]) -> None:
+        self.started.emit()
+        for layer, path in targets.items():
+            failed = partial(self._run_failed, layer)
+            try:
+                self._runs.add(Run(self._planner.form.request(layer), failed, path))
+            except (ValueError, TypeError) as error:
+                failed(error)
+
+    def _run_failed(self, layer: Image, error: Exception) -> None:
+        self.failed.emit(error, layer)
+
+
+def _file_name(layer: Image) -> str:
+    return re.sub(r"[^\w-]+", "_", layer.name) + "_denoised.ome.zarr"

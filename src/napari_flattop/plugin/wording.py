@@ -1,0 +1,72 @@
+"""The plugin's sentences."""
+
+import pprint
+
+from napari.layers import Image
+
+from napari_flattop.job import Job
+from napari_flattop.plugin.layers import Request
+
+_SEPARATE = {"T": "time point", "C": "channel", "Z": "plane", "Y": "row", "X": "column"}
+
+
+def describe_axes(job: Job, layer: Image) -> str:
+    """The image's size and voxel, and which axes are denoised together."""
+    layout = job.source.layout
+    lengths = " × ".join(f"{n} {a}" for a, n in zip(layout.axes, layout.shape, strict=True))
+    lines = [f"{lengths}, {job.source.image.dtype.name}"]
+    if layer.units[-1].is_compatible_with("m"):
+        voxel = " × ".join(f"{layout.spacing[a]:.3g}" for a in layout.axes if a in "ZYX")
+        lines.append(
+            f"{'Voxels' if 'Z' in layout.axes else 'Pixels'} of {voxel} {layer.units[-1]:~P}"
+        )
+    reading = ["Denoised " + ("across time" if "T" in layout.along else f"in {len(layout.along)}D")]
+    if layout.batch_axes:
+        reading.append(f"each {' and '.join(_SEPARATE[a] for a in layout.batch_axes)} separately")
+    if "S" in layout.axes:
+        reading.append("colours together")
+    if job.source.mask is not None:
+        reading.append("inside the mask only")
+    return "\n".join([*lines, "; ".join(reading)])
+
+
+def describe_noise(request: Request, job: Job) -> str:
+    if not request.estimates_noise:
+        origin = "given"
+    else:
+        origin = "estimated" if request.flat is None else "measured in the flat region"
+    lines = str(job.settings.noise).splitlines()
+    shown = lines if len(lines) <= 4 else [*lines[:3], f"and {len(lines) - 3} more"]
+    return "\n".join(shown) + f" ({origin})"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def size(count: float) -> str:
+    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if count >= factor:
+            return f"{count / factor:.{int(count < 10 * factor)}f} {unit}"
+    return "under 1 MB"
+
+
+def sentence(error: Exception) -> str:
+    """An error as users read it. One that is not about their input keeps its type."""
+    expected = isinstance(error, ValueError | TypeError | OSError | MemoryError)
+    text = str(error) if expected and str(error) else f"{type(error).__name__}: {error}"
+    return text.removesuffix(".") + "."
+
+
+def as_python(request: Request, job: Job) -> str:
+    """Code for napari's console that gives exactly this job's result."""
+    settings = pprint.pformat(job.settings.to_dict(), sort_dicts=False).replace("\n", "\n    ")
+    mask = "" if request.mask_name is None else f"mask=viewer.layers[{request.mask_name!r}], "
+    return (
+        "from napari_flattop import Settings, denoise_layer\n\n"
+        f"settings = Settings.from_dict(\n    {settings}\n)\n"
+        f"image = viewer.layers[{request.layer.name!r}]\n"
+        f"viewer.add_layer(denoise_layer(image, {mask}**settings.arguments()))\n"
+    )
