@@ -3,11 +3,12 @@
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from napari_flattop.api import denoise, estimate_noise
+from napari_flattop.api import denoise, estimate_noise, variance_curve
 from napari_flattop.methods import NLMeans
 from napari_flattop.noise import Gaussian, PoissonGaussian, Rician
 from napari_flattop.noise.storage import load_noise, save_noise
 from napari_flattop.settings import Settings
+from napari_flattop.tuning import score, tune
 
 if TYPE_CHECKING:
     from napari_flattop.plugin.layers import denoise_layer
@@ -24,6 +25,9 @@ __all__ = [
     "estimate_noise",
     "load_noise",
     "save_noise",
+    "score",
+    "tune",
+    "variance_curve",
 ]
 
 

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from napari_flattop.calibration import calibrate, merged
+from napari_flattop.arrays import Float64
+from napari_flattop.calibration import calibrate, estimate, from_sigma_map, merged
 from napari_flattop.inputs import Source, is_xarray
 from napari_flattop.job import Chunks, Job
 from napari_flattop.methods import Method, NLMeans
 from napari_flattop.noise import Noise, Rician
+from napari_flattop.sampling import draw_sample
 from napari_flattop.settings import NoiseLike, Settings, as_noise, dtype_name
 
 
@@ -48,8 +50,8 @@ def denoise(
     spacing : mapping, optional
         Voxel size by axis letter, in any one unit. A coarse axis gets a shorter reach.
     noise : float or noise model, optional
-        A white Gaussian sigma in the image's units, a model, or a list with one for each
-        channel. By default it is estimated for each channel.
+        A white Gaussian sigma in the image's units, a map of sigmas over the image, a model,
+        or a list with one for each channel. By default it is estimated for each channel.
     strength : float
         Scales the noise level that the method assumes; more is smoother.
     mask : array of bool, optional
@@ -72,6 +74,8 @@ def denoise(
     >>> bool(np.std(denoise(noisy) - clean) < 4)
     True
     """
+    if len(getattr(noise, "shape", ())) > 1:
+        noise = from_sigma_map(noise, Source.of(image, None, axes, along))
     settings = Settings(
         method, axes, along, spacing, as_noise(noise), strength, dtype_name(dtype), device
     )
@@ -92,6 +96,46 @@ def estimate_noise(
     axes: str | None = None,
     along: str | None = None,
     mask: Any = None,
+    flat: Any = None,
 ) -> Noise:
-    """Find the noise model that `denoise` would use, from a bounded sample of the image."""
-    return merged(calibrate(Source.of(image, mask, axes, along), model))
+    """Find the noise model that `denoise` would use, from a bounded sample of the image.
+
+    The result is the simplest model that fits: Gaussian or Poisson-Gaussian, with any
+    correlation between neighbours and any slow change over the field. It prints as a
+    sentence. An image with channels or colours gets one model for each, indexed from 0.
+
+    Parameters
+    ----------
+    image, axes, along, mask
+        As for `denoise`.
+    model : Rician, optional
+        ``Rician()`` for magnitude MRI.
+    flat : array of bool, optional
+        A region known to hold noise but no structure. Only it is measured, so it should
+        cover the intensities that matter.
+
+    Examples
+    --------
+    >>> print(estimate_noise(np.random.default_rng(0).normal(100, 12, (512, 512))))
+    Gaussian noise, sigma 12
+    """
+    if not isinstance(model, Rician | None):
+        raise TypeError(f"model must be None or Rician(); got {model!r}")
+    source = Source.of(image, mask, axes, along)
+    if flat is None:
+        return merged(calibrate(source, model))
+    calibrations = calibrate(source.within("flat", flat), model, known_flat=True)
+    if any(np.isfinite(sample.crops[:, 0]).sum() < 64 for sample, _ in calibrations):
+        raise ValueError("flat must cover at least 64 usable pixels of each channel")
+    return merged(calibrations)
+
+
+def variance_curve(
+    image: Any, *, axes: str | None = None, along: str | None = None, mask: Any = None
+) -> list[tuple[Float64, Float64]]:
+    """For each channel or colour, the means and noise variances that its model is fitted to."""
+    source = Source.of(image, mask, axes, along)
+    layout = source.layout
+    samples = (draw_sample(source.image, layout, c, source.mask) for c in range(layout.size("C")))
+    found = (estimate(sample, colour) for sample in samples for colour in range(layout.colours))
+    return [(each.means, each.variances) for each in found]

@@ -1,10 +1,13 @@
 """Settle the noise of each channel of an image, once, from a sample."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from napari_flattop.inputs import Source
-from napari_flattop.noise import Noise, NoiseModel, PerChannel, Rician
-from napari_flattop.noise.estimate import fit_model
+from napari_flattop.noise import Gaussian, Noise, NoiseModel, PerChannel, Rician
+from napari_flattop.noise.estimate import Estimate, fit_model
+from napari_flattop.noise.level import Level
 from napari_flattop.sampling import Sample, draw_sample
 
 
@@ -13,7 +16,7 @@ class Calibration(NamedTuple):
     models: list[NoiseModel]  # one per colour
 
 
-def calibrate(source: Source, noise: Noise | None) -> list[Calibration]:
+def calibrate(source: Source, noise: Noise | None, known_flat: bool = False) -> list[Calibration]:
     """For each channel, a sample and its models: as given, or else estimated."""
     channels, colours = source.layout.size("C"), source.layout.colours
     given = noise.models if isinstance(noise, PerChannel) else (noise,) * channels * colours
@@ -25,7 +28,9 @@ def calibrate(source: Source, noise: Noise | None) -> list[Calibration]:
     calibrations = []
     for channel in range(channels):
         sample = draw_sample(source.image, source.layout, channel, source.mask)
-        models = [_completed(given[channel * colours + c], sample, c) for c in range(colours)]
+        models = [
+            _completed(given[channel * colours + c], sample, c, known_flat) for c in range(colours)
+        ]
         calibrations.append(Calibration(sample, models))
     return calibrations
 
@@ -36,9 +41,44 @@ def merged(calibrations: list[Calibration]) -> Noise:
     return models[0] if len(models) == 1 else PerChannel(models)
 
 
-def _completed(model: NoiseModel | None, sample: Sample, colour: int) -> NoiseModel:
-    if model is None:
-        return fit_model(sample.crops[:, colour])
-    if isinstance(model, Rician) and model.sigma is None:
-        return Rician(fit_model(sample.crops[:, colour]).sigma)
+def from_sigma_map(sigmas: Any, source: Source) -> Noise:
+    """Gaussian noise whose sigma is given per pixel. Only spanned axes and channels may vary."""
+    layout, spread = source.layout, source.spread("noise", sigmas)
+    # A level is smooth, so a bounded grid of it will do.
+    nodes = 1024 if len(layout.along) == 2 else 128
+    for axis, (letter, n) in enumerate(zip(layout.axes, layout.shape, strict=True)):
+        if letter not in "CS":
+            kept = np.linspace(0, n - 1, min(n, nodes if letter in layout.along else 3)).round()
+            spread = spread[(slice(None),) * axis + (kept.astype(int),)]
+    volumes = layout.volumes(np.asarray(spread, float))
+    by_channel = (
+        np.moveaxis(volumes, layout.batch_axes.find("C"), 0)
+        if "C" in layout.axes
+        else volumes[None]
+    )
+    models = []
+    for maps in by_channel.reshape(len(by_channel), -1, *volumes.shape[-4:]):
+        if not (np.all(maps == maps[0]) and np.all(np.isfinite(maps) & (maps >= 0))):
+            raise ValueError(
+                "noise, as a map, must hold finite sigmas of 0 or more that vary only along "
+                f"{layout.along} and between channels"
+            )
+        for sigma in maps[0].reshape(layout.colours, *maps.shape[-len(layout.along) :]):
+            mean = float(sigma.mean())
+            level = Level(layout.volume_axes, np.maximum(sigma / (mean or 1), 1e-3))
+            models.append(Gaussian(mean, level=level))
+    return models[0] if len(models) == 1 else PerChannel(tuple(models))
+
+
+def estimate(
+    sample: Sample, colour: int, rician: bool = False, known_flat: bool = False
+) -> Estimate:
+    return fit_model(sample.crops[:, colour], sample.origins, sample.layout, rician, known_flat)
+
+
+def _completed(
+    model: NoiseModel | None, sample: Sample, colour: int, known_flat: bool
+) -> NoiseModel:
+    if model is None or (isinstance(model, Rician) and model.sigma is None):
+        return estimate(sample, colour, model is not None, known_flat).model
     return model

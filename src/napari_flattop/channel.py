@@ -7,51 +7,40 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_flattop.arrays import Float32, Float64, Window, relative
+from napari_flattop.arrays import Float32, Window, relative
+from napari_flattop.axes import Layout
 from napari_flattop.methods.base import Method, Scene, Tile, TileFilter
 from napari_flattop.noise import NoiseModel
-from napari_flattop.noise.gaps import FLAT_SIDE, flat_regions
+from napari_flattop.noise.gaps import FLAT_SIDE
+from napari_flattop.noise.scaling import Scaling
 from napari_flattop.sampling import Sample
 
-_FAR_OUT = 1e15  # sigmas; a "no data" value, whose square float32 could not sum
 
-
-@dataclass(frozen=True)
-class Scaling:
-    """Between a colour's own units and float32 with noise of sigma 1."""
-
-    model: NoiseModel
-    centre: float  # taken off first, so that float32 resolves the noise of a bright image
-    strength: float
-
-    @classmethod
-    def of(cls, model: NoiseModel, crops: Float64, strength: float) -> "Scaling":
-        values = crops.ravel()[::61]
-        values = values[~np.isnan(values)]
-        usable = values.size and not model.is_silent
-        return cls(model, float(np.median(model.stabilise(values))) if usable else 0.0, strength)
-
-    def forward(self, values: NDArray[Any], mask: NDArray[Any] | None = None) -> Float32:
-        """NaN marks the pixels to leave as they are."""
-        if self.model.is_silent:
-            return np.full(values.shape, np.nan, np.float32)
-        wide = values.astype(np.float64)
-        if mask is not None:
-            wide[mask == 0] = np.nan
-        with np.errstate(over="ignore", invalid="ignore"):
-            scaled = (self.model.stabilise(wide) - self.centre).astype(np.float32)
-            scaled /= self.strength
-        scaled[flat_regions(wide) | (np.abs(scaled) > _FAR_OUT) | np.isinf(values)] = np.nan
-        return scaled
-
-    def backward(self, scaled: Float32) -> Float64:
-        return self.model.restore(np.multiply(scaled, self.strength, dtype=float) + self.centre)
+def scene_of(
+    sample: Sample, models: Sequence[NoiseModel], strength: float
+) -> tuple[tuple[Scaling, ...], Scene]:
+    """The scaling of each colour, and the sample as methods see it."""
+    layout, colours = sample.layout, sample.crops.swapaxes(0, 1)
+    scalings = tuple(Scaling.of(m, c, strength) for m, c in zip(models, colours, strict=True))
+    crops = np.stack([s.forward(c) for s, c in zip(scalings, colours, strict=True)], axis=1)
+    levels = None
+    if any(model.level for model in models):
+        grids = (
+            [o + np.arange(n) for o, n in zip(origin, crops.shape[2:], strict=True)]
+            for origin in sample.origins
+        )
+        levels = np.stack([_level(models, layout, pixels) for pixels in grids])
+    # Colours come from one sensor, so one correlation serves them all.
+    shared = max(models, key=lambda model: len(model.correlation)).correlation
+    correlation = layout.in_volume((shared.get(letter, ()) for letter in layout.axes), ())
+    return scalings, Scene(layout, crops, levels, correlation)
 
 
 @dataclass(frozen=True)
 class ChannelFilter:
     """Denoises any part of one channel, given that part's surroundings."""
 
+    layout: Layout
     scalings: tuple[Scaling, ...]  # one per colour
     filter: TileFilter
 
@@ -59,10 +48,8 @@ class ChannelFilter:
     def of(
         cls, method: Method, sample: Sample, models: Sequence[NoiseModel], strength: float
     ) -> "ChannelFilter":
-        colours = sample.crops.swapaxes(0, 1)
-        scalings = tuple(Scaling.of(m, c, strength) for m, c in zip(models, colours, strict=True))
-        crops = np.stack([s.forward(c) for s, c in zip(scalings, colours, strict=True)], axis=1)
-        return cls(scalings, method.prepare(Scene(sample.layout, crops)))
+        scalings, scene = scene_of(sample, models, strength)
+        return cls(sample.layout, scalings, method.prepare(scene))
 
     @property
     def halo(self) -> tuple[int, ...]:
@@ -87,23 +74,39 @@ class ChannelFilter:
         usable = ~np.isnan(scaled[:, *inner])
         if not usable.any():
             return
+        halo = self.filter.halo
+        sides = zip(core, halo, self.layout.volume_shape, strict=True)
+        pixels = [_mirrored(np.arange(c.start - h, c.stop + h), n) for c, h, n in sides]
+        for axis, (wanted, part) in enumerate(zip(pixels, window, strict=True), start=1):
+            scaled = _take(scaled, wanted - part.start, axis)
         z, y, x = (part.start for part in core)
-        result = self.filter(Tile(_with_halo(scaled, inner, self.filter.halo), (z, y, x)))
-        for scaling, colour, target, where in zip(self.scalings, result, out, usable, strict=True):
-            np.copyto(target, _rounded(scaling.backward(colour), out.dtype), "unsafe", where)
+        models = [scaling.model for scaling in self.scalings]
+        level = _level(models, self.layout, pixels) if any(m.level for m in models) else None
+        tile = Tile(scaled, (z, y, x), level)
+        result, level = self.filter(tile), tile.trimmed(halo).level
+        for colour, scaling in enumerate(self.scalings):
+            restored = scaling.backward(result[colour], None if level is None else level[colour])
+            np.copyto(out[colour], _rounded(restored, out.dtype), "unsafe", usable[colour])
 
 
-def _with_halo(volume: Float32, core: Window, halo: Sequence[int]) -> Float32:
-    """The core and its halo, which is mirrored where the image ends."""
-    for axis, (part, margin) in enumerate(zip(core, halo, strict=True), start=1):
-        first, last, length = part.start - margin, part.stop + margin, volume.shape[axis]
-        if first >= 0 and last <= length:
-            volume = volume[(slice(None),) * axis + (slice(first, last),)]
-        else:
-            period = max(2 * length - 2, 1)
-            phase = np.arange(first, last) % period
-            volume = volume.take(np.minimum(phase, period - phase), axis)
-    return volume
+def _level(models: Sequence[NoiseModel], layout: Layout, pixels: list[NDArray[np.intp]]) -> Float32:
+    """Each colour's factor on sigma, on a grid of pixels."""
+    ones = np.ones([len(along_axis) for along_axis in pixels])
+    factors = [model.level.over(layout, pixels) if model.level else ones for model in models]
+    return np.stack(factors, dtype=np.float32)
+
+
+def _mirrored(coordinates: NDArray[np.intp], length: int) -> NDArray[np.intp]:
+    """Coordinates past an axis's ends, reflected back into it."""
+    period = max(2 * length - 2, 1)
+    return np.minimum(coordinates % period, -coordinates % period)
+
+
+def _take(volume: Float32, indices: NDArray[np.intp], axis: int) -> Float32:
+    """``take``, without the copy if the indices are a plain range."""
+    if indices[-1] - indices[0] == len(indices) - 1:
+        return volume[(slice(None),) * axis + (slice(indices[0], indices[-1] + 1),)]
+    return volume.take(indices, axis)
 
 
 def _rounded(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_flattop.arrays import Array, Float64, Window, read
 from napari_flattop.axes import Layout
@@ -23,6 +24,16 @@ class Sample:
     crops: Float64  # (crop, colour, Z, Y, X); NaN where masked or not finite
     windows: list[Window]  # where each lies in the image
 
+    @property
+    def origins(self) -> NDArray[np.intp]:
+        """(crop, 3): where each starts in the volume."""
+        return np.array([self.layout.in_volume((s.start for s in w), 0) for w in self.windows])
+
+
+def read_crops(array: Array, layout: Layout, windows: list[Window]) -> Float64:
+    crops = np.stack([layout.volumes(block) for block in read(array, windows)], dtype=np.float64)
+    return crops.reshape(len(windows), *crops.shape[-4:])
+
 
 def draw_sample(image: Array, layout: Layout, channel: int, mask: Array | None = None) -> Sample:
     """Read crops spread over the channel until they hold enough pixels that vary."""
@@ -35,12 +46,12 @@ def draw_sample(image: Array, layout: Layout, channel: int, mask: Array | None =
     while sum(varying) < _WANTED / 2:
         if not (batch := list(itertools.islice(places, _WANTED // pixels + 1))):
             break
-        values = np.stack([layout.volumes(b) for b in read(image, batch)], dtype=np.float64)
+        values = read_crops(image, layout, batch)
         usable = np.isfinite(values)
         if mask is not None:
-            usable &= np.stack([layout.volumes(b) for b in read(mask, batch)]) != 0
+            usable &= read_crops(mask, layout, batch) != 0
         values[~usable] = np.nan
-        crops.extend(values.reshape(len(batch), *values.shape[-4:]))
+        crops.extend(values)
         windows.extend(batch)
         varying.extend((usable & ~flat_regions(values)).reshape(len(batch), -1).sum(axis=1))
     # Crops in which nothing varies tell nothing; the fullest of the rest bound the work.
@@ -57,12 +68,18 @@ def _crop_shape(layout: Layout) -> tuple[int, ...]:
     return tuple(layout.size("S") if letter == "S" else n for letter, n in per_axis)
 
 
+def _starts(length: int, size: int) -> list[int]:
+    """Where crops start so as to cover an axis, the same from either end."""
+    count, slack = math.ceil(length / size), length - size
+    count += count % 2 and slack % 2
+    half = [slack * i // max(count - 1, 1) for i in range((count + 1) // 2)]
+    return sorted({*half, *(slack - start for start in half)})
+
+
 def _places(layout: Layout, shape: tuple[int, ...], channel: int) -> Iterator[Window]:
     """The cells of a grid of crops, in an order of which any beginning is evenly spread."""
     starts = [
-        [channel]
-        if letter == "C"
-        else np.linspace(0, n - size, math.ceil(n / size)).astype(int).tolist()
+        [channel] if letter == "C" else _starts(n, size)
         for letter, n, size in zip(layout.axes, layout.shape, shape, strict=True)
     ]
     # Irrational strides, one per volume axis and batch letter, so axis order does not matter.

@@ -58,7 +58,7 @@ class Strides:
     def zeros(self) -> Float32:
         return aligned_zeros(self.shape[0] * self.volume + self.row, self.origin)
 
-    def flatten(self, tile: Float32) -> Float32:
+    def flatten(self, tile: Float32 | float) -> Float32:
         flat = self.zeros()
         self.padded(flat)[...] = tile
         return flat
@@ -70,6 +70,14 @@ class Strides:
     def inside(self, flat: Float32) -> Float32:
         """A view of a buffer's core."""
         return trim(self.padded(flat), self.halo)
+
+
+def sum_of_neighbours(tile: Float32, margin: Triple) -> Float32:
+    """Sums of three along the axes whose margin is 1, in a fixed order; the margin is used up."""
+    for axis in np.flatnonzero(margin) - 3:
+        lines = tile.swapaxes(0, axis)
+        tile = (lines[:-2] + lines[1:-1] + lines[2:]).swapaxes(0, axis)
+    return tile
 
 
 def trim(tile: Float32, margin: Triple) -> Float32:

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 
 from napari_flattop.arrays import Float32, Float64, Triple
 from napari_flattop.axes import Layout
+from napari_flattop.compiled.buffers import trim
+from napari_flattop.methods import spectra
 from napari_flattop.parameters import Radius, check_declared
 
 MAX_PATCH_PIXELS = 1500
@@ -22,6 +25,8 @@ class Scene:
 
     layout: Layout
     crops: Float32  # (crop, colour, Z, Y, X) from fixed places; NaN where unusable
+    levels: Float32 | None  # like the crops: the noise's sigma, if not 1 everywhere
+    correlation: tuple[tuple[float, ...], ...]  # of the noise by lag, along Z, Y and X
 
     @property
     def spans(self) -> int:
@@ -29,13 +34,8 @@ class Scene:
         return sum(n > 1 for n in self.layout.volume_shape)
 
     @property
-    def contrast(self) -> float:
-        """The spread of the values, in noise sigmas: 1 for pure noise."""
-        values = self.crops[~np.isnan(self.crops)][::7]
-        if not values.size:
-            return 1.0
-        low, high = np.percentile(values, [2.3, 97.7])
-        return max(float(high - low) / 4, 1.0)
+    def noise_spectrum(self) -> Float64:
+        return spectra.noise_spectrum(self.correlation, spectra.grid_for(self.layout.volume_shape))
 
     def patch(self, given: Radius | None, reach: float) -> Triple:
         """The patch radius per volume axis."""
@@ -76,6 +76,12 @@ class Tile:
 
     values: Float32  # (colour, Z, Y, X) with noise of sigma 1; NaN must never be averaged in
     origin: Triple  # where the core starts in the image
+    level: Float32 | None = None  # (colour, Z, Y, X): the noise's sigma, if not 1 everywhere
+
+    def trimmed(self, margin: Triple) -> "Tile":
+        """The same core with less halo."""
+        level = None if self.level is None else trim(self.level, margin)
+        return Tile(trim(self.values, margin), self.origin, level)
 
 
 class TileFilter(Protocol):
@@ -85,7 +91,7 @@ class TileFilter(Protocol):
     def halo(self) -> Triple:
         """How far the result at a pixel looks, along Z, Y and X."""
 
-    def __call__(self, tile: Tile) -> Float32:
+    def __call__(self, tile: Tile, /) -> Float32:
         """The denoised core. What it holds where the input is NaN is ignored."""
 
 
@@ -99,6 +105,20 @@ class Method(ABC):
     @abstractmethod
     def prepare(self, scene: Scene) -> TileFilter:
         """Derive what was left out, and fix whatever all tiles must agree on."""
+
+
+def crop_tiles(scene: Scene, halo: Triple) -> Iterator[Tile]:
+    """Each crop as an image of its own, mirrored to have a halo."""
+    padding = [(0, 0), *((h, h) for h in halo)]
+    for n, crop in enumerate(scene.crops):
+        level = None if scene.levels is None else np.pad(scene.levels[n], padding, "reflect")
+        yield Tile(np.pad(crop, padding, "reflect"), (0, 0, 0), level)
+
+
+def filter_crops(filter: TileFilter, scene: Scene) -> Float32:
+    """What a filter makes of a scene's crops."""
+    results = np.stack([filter(tile) for tile in crop_tiles(scene, filter.halo)])
+    return np.where(np.isnan(scene.crops), np.float32("nan"), results)
 
 
 def _check_size(name: str, given: Radius | None, radius: Triple, limit: int) -> None:

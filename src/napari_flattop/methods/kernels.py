@@ -19,7 +19,7 @@ KERNELS: dict[str, Callable[[Float64, float], Float64]] = {
     "burr": lambda u, freedom: special.expit(-special.xlogy(freedom / 2, u)),
 }
 TOLERANCE = 1e-3  # the largest error of a fitted weight
-_NEGLIGIBLE = 2e-5  # weights below this are zero, so that far patches leak nothing
+_NEGLIGIBLE = 4e-6  # weights below this are zero, so that far patches leak nothing
 
 
 class KernelFit(NamedTuple):
@@ -67,10 +67,10 @@ def fit_kernel(kernel: str, freedom: float) -> KernelFit:
     A high root of a kernel's odds is almost straight, so a few terms are enough.
     """
     near_one = 1 + np.linspace(-1, 1, 61)[1:] * min(1, 8 / np.sqrt(freedom))
-    u = np.concatenate([[0], np.geomspace(1e-9, 1e10, 150), np.linspace(0, 16, 40), near_one])
+    u = np.concatenate([[0], np.geomspace(1e-9, 1e12, 160), np.linspace(0, 16, 40), near_one])
     exact = KERNELS[kernel](u, freedom)
     # The tails count many times over, so they must be close in proportion too.
-    allowed = TOLERANCE * np.minimum(5 * np.sqrt(exact) + 0.05, 1)
+    allowed = TOLERANCE * np.minimum(2.5 * np.sqrt(exact) + 0.01, 1)
     forms = itertools.product(range(1, 8), range(1, 13), range(3), (1.0, 0.0))
     for form in sorted(forms, key=lambda f: f[0] + f[1] + 4 * f[2]):
         fit = _minimax(u, exact, allowed, *form)

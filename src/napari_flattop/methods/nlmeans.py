@@ -9,9 +9,12 @@ from napari_flattop.arrays import Float32, Triple
 from napari_flattop.methods.base import Method, Scene, Tile
 from napari_flattop.methods.kernels import KERNELS, KernelFit, fit_kernel
 from napari_flattop.methods.patch_average import Search, average_patches
+from napari_flattop.methods.prefilter import Prefilter
+from napari_flattop.methods.spots import SpotGuard
 from napari_flattop.parameters import Radius, parameter
 
-_BANDWIDTHS = {"gauss": 0.78, "chi": 1.1, "burr": 1.15}
+# The bandwidths that measure best, for the paper's filter and with the prefilter.
+_BANDWIDTHS = {"gauss": (0.8, 0.88), "chi": (1.1, 1.13), "burr": (1.15, 1.19)}
 
 
 @dataclass(frozen=True)
@@ -51,52 +54,71 @@ class NLMeans(Method):
         "number", "Width of the kernel, in noise sigmas.", low=0.01, high=100
     )
     iterations: int = parameter("integer", "Steps toward the mode.", default=1, low=1, high=20)
+    prefilter: bool = parameter(
+        "switch",
+        "First take off noise at frequencies without signal. Off is the paper's filter.",
+        True,
+    )
 
     def prepare(self, scene: Scene) -> "_Filter":
-        in_3d = scene.spans == 3
-        patch = scene.patch(self.patch_radius, 1 if in_3d else 3 if scene.contrast > 2 else 4)
+        prefilter = Prefilter.design(scene, self.prefilter)
+        # The noisier the image, the larger the patch that it takes to recognise a match.
+        if scene.spans == 3:
+            radius, sigma = 1, 2.0
+        else:
+            radius, sigma = 2 + (prefilter.detail < 0.28) + (prefilter.detail < 0.11), 5.0
+        if not self.prefilter:
+            radius, sigma = (1, 1.5) if scene.spans == 3 else (3, 3.5)
+        patch = scene.patch(self.patch_radius, radius)
         pixels = scene.layout.colours * math.prod(2 * r + 1 for r in patch)
-        bandwidth = self.bandwidth or _BANDWIDTHS[self.kernel]
+        bandwidth = self.bandwidth or _BANDWIDTHS[self.kernel][self.prefilter]
         return _Filter(
+            prefilter,
             patch,
-            self._search(scene, 1.5 if in_3d else 3.5),
-            fit_kernel(self.kernel, pixels),
-            1 / (2 * bandwidth**2 * pixels),
+            self._search(scene, sigma),
+            fit_kernel(self.kernel, prefilter.freedom(patch)),
+            2 * bandwidth**2 * pixels,
             self.iterations,
+            SpotGuard.of(scene) if self.prefilter else None,
         )
 
     def _search(self, scene: Scene, usual_sigma: float) -> Search:
         """The user's whole box, or else the ball in which the spatial weight matters."""
         sigma = self.spatial_sigma or usual_sigma
-        reach = min(2.3 * sigma, 4 * usual_sigma)
+        reach = min((2.1 if self.prefilter else 2.6) * sigma, 4 * usual_sigma)
         offsets, distances = scene.window(self.search_radius, reach)
         if self.search_radius is not None and self.spatial_sigma is None:
             sigma = max(sigma, np.abs(offsets).max() / 3)
         gains = np.exp(-0.5 * (distances / sigma) ** 2)
-        return Search.of(
-            {(z, y, x): g for (z, y, x), g in zip(offsets.tolist(), gains, strict=True) if g > 1e-9}
-        )
+        if self.search_radius is None and self.prefilter:
+            # Filtered neighbours are much alike, so far out every second one serves for two.
+            dense_reach = 2.3 if scene.spans == 3 else 4.3
+            gains *= np.where(distances > dense_reach, 2 * (offsets.sum(axis=1) % 2 == 0), 1)
+        window = zip(offsets.tolist(), gains, strict=True)
+        return Search.of({(z, y, x): gain for (z, y, x), gain in window if gain > 1e-9})
 
 
 @dataclass(frozen=True)
 class _Filter:
+    prefilter: Prefilter
     patch: Triple
     search: Search
     fit: KernelFit
-    scale: float  # from a patch distance to the kernel's u
+    unit_distance: float  # the patch distance at which u is 1, for noise of variance 1
     iterations: int
+    guard: SpotGuard | None
 
     @property
     def halo(self) -> Triple:
-        z, y, x = (self.iterations * h for h in self.search.halo(self.patch))
+        around = np.add(self.prefilter.halo, self.guard.halo if self.guard else 0)
+        z, y, x = (around + np.multiply(self.iterations, self.search.halo(self.patch))).tolist()
         return z, y, x
 
-    def __call__(self, tile: Tile) -> Float32:
-        values = tile.values
+    def __call__(self, original: Tile) -> Float32:
+        guide, tile = self.prefilter.apply(original)
+        scale = np.float32((self.unit_distance * self.prefilter.guide_variance) ** -0.5)
+        gap = 2 / self.unit_distance  # a missing pixel matches, but for the noise
         for _ in range(self.iterations):
-            guide = values * np.float32(math.sqrt(self.scale))
-            # A missing pixel counts as one that matches but for the noise.
-            values = average_patches(
-                values, guide, self.patch, self.search, self.fit, 2 * self.scale
-            )
-        return values
+            tile = average_patches(tile, guide * scale, self.patch, self.search, self.fit, gap)
+            guide = tile.values
+        return self.guard.apply(original, tile.values) if self.guard else tile.values

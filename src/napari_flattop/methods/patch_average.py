@@ -6,6 +6,7 @@ compared once and serves both. Every sum has a fixed order, so tiles join withou
 """
 
 import itertools
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from napari_flattop.compiled.simd import (
     sum_across,
     where_nan,
 )
+from napari_flattop.methods.base import Tile
 from napari_flattop.methods.kernels import KernelFit, finish_weight, start_weight
 
 Taps = tuple[int, ...]
@@ -34,7 +36,7 @@ _BAND = 16  # rows per step; with the group, sized to stay in the processor's ca
 
 
 class Search(NamedTuple):
-    """Half of a search window, in groups of offsets that are neighbours in X, of one sign."""
+    """Half of a search window, in groups of offsets evenly spaced along X, of one sign."""
 
     offsets: NDArray[np.intp]  # (n, 3)
     gains: Float32  # the spatial weight of each
@@ -44,14 +46,18 @@ class Search(NamedTuple):
     def of(cls, gains: dict[Triple, float]) -> "Search":
         """From the spatial weights of a symmetric window."""
         half = sorted(offset for offset in gains if offset > (0, 0, 0))
-        lengths = [
-            len(list(row)) for _, row in itertools.groupby(half, lambda o: (*o[:2], o[2] < 0))
-        ]
-        sizes = [len(part) for n in lengths for part in np.array_split(range(n), -(-n // _GROUP))]
+        runs: list[list[int]] = []
+        for _, row in itertools.groupby(half, lambda o: (*o[:2], o[2] < 0)):
+            runs.append([])
+            for *_, dx in row:
+                run = runs[-1]
+                if len(run) == _GROUP or (len(run) > 1 and dx - run[-1] != run[1] - run[0]):
+                    runs.append([])
+                runs[-1].append(dx)
         return cls(
             np.array(half, np.intp).reshape(-1, 3),
             np.array([gains[offset] for offset in half], np.float32),
-            np.cumsum([0, *sizes]),
+            np.cumsum([0, *map(len, runs)]),
         )
 
     def halo(self, patch: Triple) -> Triple:
@@ -65,13 +71,14 @@ class _Job(NamedTuple):
 
     guide: Float32
     values: Float32
+    precision: Float32  # half the inverse of each pixel's noise variance
     shifts: Float32  # weighted sums of neighbour minus pixel
     totals: Float32  # sums of weights
     row: int
     plane: int
     volume: int
     colours: int
-    has_gaps: bool
+    is_uneven: bool  # whether there are gaps, or the noise level varies
     gap_distance: float
     z_taps: Taps
     y_taps: Taps
@@ -79,22 +86,26 @@ class _Job(NamedTuple):
 
 
 def average_patches(
-    values: Float32,
-    guide: Float32,
-    patch: Triple,
-    search: Search,
-    fit: KernelFit,
-    gap_distance: float,
-) -> Float32:
-    """Average ``values`` by the patch distances of ``guide``, which sum to the kernel's u.
+    tile: Tile, guide: Float32, patch: Triple, search: Search, fit: KernelFit, gap_distance: float
+) -> Tile:
+    """Average a tile by the patch distances of ``guide``, which sum to the kernel's u.
 
     A pixel pair with a NaN adds ``gap_distance``. The result lacks the search's halo.
     """
-    strides = Strides(values.shape, search.halo(patch))
-    images = strides.flatten(guide), strides.flatten(values), strides.zeros(), strides.zeros()
-    steps = strides.row, strides.plane, strides.volume
+    strides = Strides(guide.shape, search.halo(patch))
+    is_uneven = tile.level is not None or bool(np.isnan(guide).any())
+    precision = 0.5 if tile.level is None else 0.5 / tile.level**2
     job = _Job(
-        *images, *steps, len(values), bool(np.isnan(values).any()), gap_distance, *taps(patch)
+        strides.flatten(guide),
+        strides.flatten(tile.values),
+        strides.flatten(precision) if is_uneven else aligned_zeros(0),
+        strides.zeros(),
+        strides.zeros(),
+        *(strides.row, strides.plane, strides.volume),
+        len(guide),
+        is_uneven,
+        gap_distance,
+        *taps(patch),
     )
     # Each offset of a group keeps two unfinished sums along Y, and two along Z.
     y_sums = aligned_zeros(_GROUP * 2 * len(job.y_taps) * job.row).reshape(_GROUP, 2, -1)
@@ -104,7 +115,7 @@ def average_patches(
     own_weight = len(job.z_taps) * len(job.y_taps) * len(job.x_taps)
     # Averaging differences, not values, keeps float32 accurate on bright images.
     shift = strides.inside(job.shifts) / (strides.inside(job.totals) + own_weight)
-    return strides.inside(job.values) + shift
+    return replace(tile.trimmed(strides.halo), values=strides.inside(job.values) + shift)
 
 
 @compiled
@@ -190,7 +201,10 @@ def _sum_differences(
 def _squared_difference(job: _Job, at: int, offset: int) -> Any:
     difference = load(job.guide, at + offset) - load(job.guide, at)
     square = difference * difference
-    return where_nan(square, splat(job.gap_distance), square) if job.has_gaps else square
+    if job.is_uneven:
+        square *= load(job.precision, at + offset) + load(job.precision, at)
+        square = where_nan(square, splat(job.gap_distance), square)
+    return square
 
 
 @inlined
@@ -250,7 +264,9 @@ def _accumulate(
     across = sign * (dz * job.plane + dy * job.row + dx)
     # A band of weights starts at the pair's left pixel.
     is_right = (dx >= 0) != far
-    skip, next_band = is_right * abs(dx), _BAND * job.row + is_right * sign
+    step = offsets[first + min(count - 1, 1), 2] - dx
+    skip = is_right * abs(dx)
+    next_band = _BAND * job.row + is_right * sign * step
     for colour in range(job.colours):
         for y in range(rows[0], rows[1]):
             for at in range(y * job.row, y * job.row + width, LANES):
@@ -259,8 +275,8 @@ def _accumulate(
                 shift, total = load(job.shifts, pixel), load(job.totals, pixel)
                 for n in range(count):
                     weight = load(weights, at + skip + n * next_band)
-                    pull = load(job.values, pixel + across + n * sign) - own
-                    if job.has_gaps:
+                    pull = load(job.values, pixel + across + n * sign * step) - own
+                    if job.is_uneven:
                         weight, pull = where_nan(pull, zero, weight), where_nan(pull, zero, pull)
                     shift = fma(weight, pull, shift)
                     total += weight

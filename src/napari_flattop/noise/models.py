@@ -2,25 +2,53 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from napari_flattop.arrays import Float64
+from napari_flattop.noise.level import Level
 from napari_flattop.parameters import check_declared, parameter
 
 _LARGEST = 1e150
+_DARK = math.sqrt(1.5)  # zero photons, stabilised
 
 
 @dataclass(frozen=True)
 class NoiseModel(ABC):
-    """How the noise of one channel depends on its intensity."""
+    """The noise of one channel: how it depends on intensity, place and its neighbours.
+
+    ``correlation`` maps an axis letter to the correlation between pixels 1, 2, ... apart.
+    ``level`` scales sigma over the field.
+    """
+
+    correlation: Mapping[str, tuple[float, ...]] = field(default_factory=dict, kw_only=True)
+    level: Level | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         check_declared(self)
+        object.__setattr__(self, "correlation", _checked_correlation(self.correlation))
+        if not isinstance(self.level, Level | None):
+            raise TypeError(f"level must be a Level or None; got {self.level!r}")
+
+    def __str__(self) -> str:
+        if self.is_silent:
+            return "no noise"
+        parts = [self._law_in_words()]
+        if self.correlation:
+            firsts = (f"{lags[0]:.2f} along {letter}" for letter, lags in self.correlation.items())
+            parts.append("neighbours correlate by " + ", ".join(firsts))
+        if self.level is not None:
+            low, high = self.level.factors.min(), self.level.factors.max()
+            parts.append(f"{low:.2g} to {high:.2g} times that over the field")
+        return "; ".join(parts)
+
+    @abstractmethod
+    def _law_in_words(self) -> str: ...
 
     @abstractmethod
     def sigma_at(self, intensity: ArrayLike) -> Float64:
@@ -31,12 +59,16 @@ class NoiseModel(ABC):
         """Map values so that their noise has sigma 1."""
 
     @abstractmethod
-    def restore(self, means: Float64) -> Float64:
+    def restore(self, means: Float64, level: Float64 | float = 1) -> Float64:
         """Map means of stabilised values to the true intensity, without bias."""
 
     @property
     def is_silent(self) -> bool:
         """Whether there is no noise to remove."""
+        return False
+
+    def can_be_constant(self, values: Float64) -> NDArray[np.bool_] | bool:
+        """Whether real measurements of these values may show no noise over a whole region."""
         return False
 
 
@@ -52,15 +84,15 @@ class Gaussian(NoiseModel):
     def stabilise(self, values: Float64) -> Float64:
         return values * (1 / self.sigma)
 
-    def restore(self, means: Float64) -> Float64:
+    def restore(self, means: Float64, level: Float64 | float = 1) -> Float64:
         return means * self.sigma
 
     @property
     def is_silent(self) -> bool:
         return self.sigma == 0
 
-    def __str__(self) -> str:
-        return f"Gaussian noise, sigma {self.sigma:.3g}" if self.sigma else "no noise"
+    def _law_in_words(self) -> str:
+        return f"Gaussian noise, sigma {self.sigma:.3g}"
 
 
 @dataclass(frozen=True)
@@ -79,16 +111,23 @@ class PoissonGaussian(NoiseModel):
         return self.gain * np.sqrt(np.maximum(self._photons(intensity), 0))
 
     def stabilise(self, values: Float64) -> Float64:
-        return 2 * np.sqrt(np.maximum(self._photons(values) + 3 / 8, 0))
+        # Anscombe's root. Its tangent carries on below zero photons, so that nothing is clipped.
+        photons = self._photons(values)
+        return np.asarray(
+            2 * np.sqrt(np.maximum(photons, 0) + 3 / 8) + np.minimum(photons, 0) * (2 / _DARK)
+        )
 
-    def restore(self, means: Float64) -> Float64:
+    def restore(self, means: Float64, level: Float64 | float = 1) -> Float64:
         # Mäkitalo and Foi's closed form of the exact unbiased inverse (2011).
-        inverse, root = 1 / np.maximum(means, math.sqrt(1.5)), math.sqrt(1.5)
-        correction = inverse * (root / 4 + inverse * (-11 / 8 + inverse * 5 / 8 * root))
-        photons = np.maximum(means, root) ** 2 / 4 - 1 / 8 + correction
+        lit = np.maximum(means, _DARK)
+        correction = (_DARK / 4 + (5 / 8 * _DARK / lit - 11 / 8) / lit) / lit - 1 / 8
+        photons = lit * lit / 4 + correction + (means - lit) * (_DARK / 2)
         return np.asarray(photons * self.gain + (self.offset - self.sigma**2 / self.gain))
 
-    def __str__(self) -> str:
+    def can_be_constant(self, values: Float64) -> NDArray[np.bool_]:
+        return np.abs(self._photons(values)) < 0.5
+
+    def _law_in_words(self) -> str:
         return (
             f"shot noise, gain {self.gain:.3g}, offset {self.offset:.4g}, "
             f"read noise {self.sigma:.3g}"
@@ -122,17 +161,28 @@ class Rician(NoiseModel):
             )
         return values / self._sigma
 
-    def restore(self, means: Float64) -> Float64:
+    def restore(self, means: Float64, level: Float64 | float = 1) -> Float64:
         amplitude, mean = _rice_means()
-        excess = np.interp(means, mean, mean**2 - amplitude**2)
+        excess = level**2 * np.interp(means / level, mean, mean**2 - amplitude**2)
         return self._sigma * np.sqrt(np.maximum(means**2 - excess, 0))
 
     @property
     def is_silent(self) -> bool:
         return self.sigma == 0
 
-    def __str__(self) -> str:
+    def _law_in_words(self) -> str:
         return "Rician noise" + ("" if self.sigma is None else f", sigma {self.sigma:.3g}")
+
+
+def _checked_correlation(correlation: object) -> dict[str, tuple[float, ...]]:
+    if isinstance(correlation, Mapping) and correlation.keys() <= set("TZYX"):
+        lags = {letter: np.atleast_1d(np.asarray(r, float)) for letter, r in correlation.items()}
+        if all(r.ndim == 1 and 0 < len(r) < 8 and np.all(np.abs(r) < 1) for r in lags.values()):
+            return {letter: tuple(r.tolist()) for letter, r in lags.items()}
+    raise ValueError(
+        "correlation must map T, Z, Y or X to at most 7 numbers between -1 and 1, "
+        f"such as {{'X': (0.5, 0.1)}}; got {correlation!r}"
+    )
 
 
 @cache

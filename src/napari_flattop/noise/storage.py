@@ -1,11 +1,12 @@
 """Noise models as plain data and as JSON files."""
 
-import dataclasses
 from os import PathLike
 from typing import Any
 
 from napari_flattop.documents import build, read_json, write_json
 from napari_flattop.noise import Gaussian, Noise, NoiseModel, PerChannel, PoissonGaussian, Rician
+from napari_flattop.noise.level import Level
+from napari_flattop.parameters import declared
 
 VERSION = 1
 _MODELS = {model.__name__: model for model in (Gaussian, PoissonGaussian, Rician)}
@@ -14,7 +15,13 @@ _MODELS = {model.__name__: model for model in (Gaussian, PoissonGaussian, Rician
 def noise_to_dict(noise: Noise) -> dict[str, Any]:
     if isinstance(noise, PerChannel):
         return {"channels": [noise_to_dict(model) for model in noise.models]}
-    return {"model": type(noise).__name__, **dataclasses.asdict(noise)}
+    level = noise.level and {"axes": noise.level.axes, "factors": noise.level.factors.tolist()}
+    return {
+        "model": type(noise).__name__,
+        **{name: getattr(noise, name) for name in declared(noise)},
+        "correlation": {letter: list(lags) for letter, lags in noise.correlation.items()},
+        "level": level,
+    }
 
 
 def noise_from_dict(data: Any) -> Noise:
@@ -24,6 +31,8 @@ def noise_from_dict(data: Any) -> Noise:
 
 
 def _model_from_dict(data: Any) -> NoiseModel:
+    if isinstance(data, dict) and data.get("level") is not None:
+        data = data | {"level": Level(**data["level"])}
     model: NoiseModel = build("noise", "model", _MODELS, data)
     return model
 

@@ -1,0 +1,74 @@
+"""Power spectra of a scene and of its noise, on one small periodic grid."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft
+
+from napari_flattop.arrays import Float32, Float64, Triple
+
+_SIDE = 32
+_SPIKE = 30  # sigmas
+
+
+def grid_for(shape: Triple) -> Triple:
+    """Large enough that no covariance of noise and short filters wraps around."""
+    z, y, x = (1 if n == 1 else _SIDE for n in shape)
+    return z, y, x
+
+
+def _lags(length: int) -> Float64:
+    return np.abs(fft.fftfreq(length, 1 / length))
+
+
+def _outer(factors: Sequence[Float64]) -> Float64:
+    return np.asarray(reduce(np.multiply.outer, factors))
+
+
+def noise_spectrum(correlation: Sequence[Sequence[float]], grid: Sequence[int]) -> Float64:
+    """Of unit noise, from its correlation along Z, Y and X."""
+    covariances = (
+        np.interp(_lags(n), range(len(lags) + 1), [1, *lags], right=0)
+        for lags, n in zip(correlation, grid, strict=True)
+    )
+    return _outer([np.maximum(fft.fft(covariance).real, 0.02) for covariance in covariances])
+
+
+def image_spectrum(crops: Float32, grid: Triple) -> Float64:
+    """The mean of tapered periodograms of (crop, colour, Z, Y, X), without gaps and spikes."""
+    size = tuple(min(n, side) for n, side in zip(crops.shape[2:], grid, strict=True))
+    starts = [sorted({0, n - m}) for n, m in zip(crops.shape[2:], size, strict=True)]
+    pieces = sliding_window_view(crops, size, (2, 3, 4))[:, :, *np.ix_(*starts)].reshape(-1, *size)
+    usable = ~np.isnan(pieces)
+    around = np.fmax(np.roll(pieces, 1, -1), np.roll(pieces, -1, -1))
+    usable &= ~(pieces - around > _SPIKE)
+    taper = (
+        _outer([np.sin(np.pi * (np.arange(n) + 0.5) / n) for n in size]).astype(np.float32) * usable
+    )
+    space = 1, 2, 3
+    pieces = np.where(usable, pieces, 0)
+    level = (pieces * taper).sum(space, keepdims=True) / np.maximum(
+        taper.sum(space, keepdims=True), 1e-9
+    )
+    tapered = (pieces - level) * taper
+    # No single piece may outweigh the rest, whatever extreme it holds.
+    energy = np.square(tapered, dtype=float).sum(space) + 1e-9
+    share = np.minimum(10 * np.percentile(energy, 90, method="lower") / energy, 1)
+    tapered *= np.sqrt(share)[:, None, None, None]
+    power = (np.abs(fft.rfftn(tapered, grid, space)) ** 2).sum(axis=0, dtype=float)
+    covariance = fft.irfftn(power, grid) / max(np.square(taper).sum(space) @ share, 1e-9)
+    smoothing = _outer([np.exp(-0.5 * (_lags(n) / 7) ** 2) for n in grid])
+    return np.asarray(np.maximum(fft.fftn(covariance * smoothing).real, 1e-6))
+
+
+def pair_counts(patch: Triple, grid: Sequence[int]) -> Float64:
+    """How many pairs of a patch's pixels lie each lag apart."""
+    return _outer([np.maximum(2 * r + 1 - _lags(n), 0) for r, n in zip(patch, grid, strict=True)])
+
+
+def degrees_of_freedom(covariance: Float64, patch: Triple) -> float:
+    """(tr C)² / tr(C²) for the noise covariance C over a patch: its pixel count, if white."""
+    pairs = pair_counts(patch, covariance.shape)
+    return float((pairs[0, 0, 0] * covariance[0, 0, 0]) ** 2 / (pairs * covariance**2).sum())

@@ -1,0 +1,46 @@
+"""Give back small features that averaging took away.
+
+A dim spot is a small part of any patch, so patches without it still pass as similar. But
+what was removed there is far more than noise can be, and that is easy to see.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+
+from napari_flattop.arrays import Float32, Triple
+from napari_flattop.compiled.buffers import sum_of_neighbours, trim
+from napari_flattop.methods import spectra
+from napari_flattop.methods.base import Scene, Tile
+
+# Standard errors of a small sum of what was removed. Between these, a growing share returns.
+_CHANCE, _CERTAIN = 3.0, 4.5
+
+
+@dataclass(frozen=True)
+class SpotGuard:
+    """Compares a result with its input over each pixel's direct neighbours."""
+
+    halo: Triple
+    standard_error: float  # of the sum of the noise over those
+
+    @classmethod
+    def of(cls, scene: Scene) -> "SpotGuard":
+        reach = np.abs(scene.window(None, 1.5)[0]).max(axis=0)
+        z, y, x = np.minimum(reach, 1).tolist()
+        covariance = fft.ifftn(scene.noise_spectrum).real
+        variance = (spectra.pair_counts((z, y, x), covariance.shape) * covariance).sum()
+        return cls((z, y, x), float(np.sqrt(variance)))
+
+    def apply(self, tile: Tile, result: Float32) -> Float32:
+        """The result without this guard's halo. The tile may have any wider one."""
+        z, y, x = (np.subtract(tile.values.shape, result.shape)[1:] // 2).tolist()
+        tile = tile.trimmed((z, y, x))
+        removed = tile.values - result
+        removed[np.isnan(removed)] = 0
+        excess = np.abs(
+            sum_of_neighbours(removed if tile.level is None else removed / tile.level, self.halo)
+        )
+        share: Float32 = (excess / np.float32(self.standard_error) - _CHANCE) / (_CERTAIN - _CHANCE)
+        return trim(result, self.halo) + share.clip(0, 1) * trim(removed, self.halo)

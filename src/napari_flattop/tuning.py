@@ -1,0 +1,122 @@
+"""Score a result, and search for the bandwidth and patch size that score best."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import fft
+
+from napari_flattop.calibration import Calibration, calibrate
+from napari_flattop.channel import scene_of
+from napari_flattop.inputs import Source
+from napari_flattop.methods import NLMeans, spectra
+from napari_flattop.methods.base import Scene, TileFilter, filter_crops
+from napari_flattop.sampling import read_crops
+from napari_flattop.settings import Settings
+
+_PROBE = 0.1  # sigmas; the nudge that measures how much a result follows its input
+
+
+class Scores(NamedTuple):
+    rmse: float
+    psnr: float
+    ssim: float
+
+
+def score(result: Any, reference: Any, data_range: float | None = None) -> Scores:
+    """RMSE, PSNR in dB and SSIM against a clean reference, through scikit-image.
+
+    ``data_range`` is by default 255 for an 8-bit reference, else the reference's range.
+    Axes shorter than SSIM's window of 7 count as channels.
+    """
+    from skimage import metrics  # slow to import, and rarely needed
+
+    is_8_bit = reference.dtype == np.uint8
+    result, reference = np.asarray(result, float), np.asarray(reference, float)
+    if result.shape != reference.shape:
+        raise ValueError(f"reference must have the shape {result.shape}; got {reference.shape}")
+    short = [axis for axis, n in enumerate(result.shape) if n < 7]
+    if len(short) == result.ndim:
+        raise ValueError(f"SSIM needs an axis of at least 7 pixels; got shape {result.shape}")
+    peak = data_range or (255 if is_8_bit else float(np.ptp(reference)))
+    moved = (np.moveaxis(a, short, range(len(short))) for a in (result, reference))
+    stacks = [a.reshape(-1, *a.shape[len(short) :]) for a in moved]
+    with np.errstate(divide="ignore"):
+        return Scores(
+            float(np.sqrt(metrics.mean_squared_error(reference, result))),
+            float(metrics.peak_signal_noise_ratio(reference, result, data_range=peak)),
+            float(metrics.structural_similarity(*stacks, data_range=peak, channel_axis=0)),
+        )
+
+
+def tune(
+    image: Any,
+    method: NLMeans = NLMeans(),  # noqa: B008 (frozen)
+    *,
+    reference: Any = None,
+    mask: Any = None,
+    **arguments: Any,
+) -> NLMeans:
+    """Fill in the ``bandwidth`` and ``patch_radius`` with the least error on this image.
+
+    The error is measured against ``reference``, a clean image in the same units, or else
+    estimated by Stein's unbiased risk estimate (SURE). Either way it uses a bounded sample.
+    What ``method`` already sets is kept. Other arguments are those of `denoise`.
+    """
+    from scipy.optimize import minimize_scalar  # slow to import, and rarely needed
+
+    if not isinstance(method, NLMeans):
+        raise TypeError(f"only NLMeans can be tuned; got {method!r}")
+    settings = Settings(method, **arguments)
+    source = Source.of(image, mask, settings.axes, settings.along, settings.spacing)
+    if reference is not None and tuple(reference.shape) != source.layout.shape:
+        raise ValueError(
+            f"reference must have the shape {source.layout.shape}; got {reference.shape}"
+        )
+    trials = [_trial(each, reference) for each in calibrate(source, settings.noise)]
+
+    def error(radius: Any, bandwidth: float) -> float:
+        candidate = dataclasses.replace(method, patch_radius=radius, bandwidth=bandwidth)
+        return sum(risk(candidate.prepare(scene)) for scene, risk in trials)
+
+    def best_with(radius: Any) -> tuple[float, float, Any]:
+        if method.bandwidth:
+            return error(radius, method.bandwidth), method.bandwidth, radius
+        found = minimize_scalar(
+            lambda b: error(radius, b), bounds=(0.4, 2), options={"xatol": 0.02}
+        )
+        return found.fun, round(found.x, 3), radius
+
+    usual = (1, 2) if trials[0][0].spans == 3 else (1, 2, 3, 4)
+    radii = usual if method.patch_radius is None else [method.patch_radius]
+    _, bandwidth, radius = min(map(best_with, radii))
+    # Strength scales the bandwidth too, so take it out again.
+    bandwidth = method.bandwidth or bandwidth / settings.strength
+    return dataclasses.replace(method, patch_radius=radius, bandwidth=bandwidth)
+
+
+def _trial(calibration: Calibration, reference: Any) -> tuple[Scene, Callable[[TileFilter], float]]:
+    """One channel's scene, and a filter's squared error on it, up to a constant."""
+    scalings, scene = scene_of(calibration.sample, calibration.models, 1)
+    crops, sample = scene.crops, calibration.sample
+    level = 1 if scene.levels is None else scene.levels
+
+    if reference is not None:
+        colours = read_crops(reference, sample.layout, sample.windows).swapaxes(0, 1)
+        clean = np.stack([s.scaled(c) for s, c in zip(scalings, colours, strict=True)], axis=1)
+        return scene, lambda filter: float(np.nansum((filter_crops(filter, scene) - clean) ** 2))
+
+    # A probe with the noise's own covariance gives the trace that SURE needs (Ramani 2008).
+    space = 2, 3, 4
+    white = fft.fftn(np.random.default_rng(0).normal(size=crops.shape), axes=space)
+    colouring = np.sqrt(spectra.noise_spectrum(scene.correlation, crops.shape[2:]))
+    probe = (level * fft.ifftn(white * colouring, axes=space).real).astype(np.float32)
+    nudged = dataclasses.replace(scene, crops=crops + _PROBE * probe)
+
+    def sure(filter: TileFilter) -> float:
+        result = filter_crops(filter, scene)
+        following = probe * (filter_crops(filter, nudged) - result) / _PROBE
+        return float(np.nansum((result - crops) ** 2 + 2 * following, dtype=float))
+
+    return scene, sure
