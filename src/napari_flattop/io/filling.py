@@ -1,6 +1,7 @@
 """Compute tiles into an array, decoding each chunk of the source about once."""
 
 import dataclasses
+import itertools
 import math
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -16,12 +17,27 @@ from numpy.typing import NDArray
 
 from napari_flattop import tiling
 from napari_flattop.arrays import Array, Window, extent, overlap, relative
-from napari_flattop.io.lazy import Raw, Shape, stored_chunks, whole
+from napari_flattop.io.lazy import Raw, Reordered, Shape, stored_chunks, whole
 from napari_flattop.io.workers import Workers
-from napari_flattop.io.workspace import Ledger
 from napari_flattop.tiling import Grid, TiledArray
 
 _PIECE_PIXELS = 2**22
+
+
+class Target(Reordered):
+    """An array being filled, seen with the tiles' axes. Its chunk files tell what is done.
+
+    Zarr renames a chunk into place once it is written, so no kill leaves half of one.
+    """
+
+    def holds(self, window: Window) -> bool:
+        if isinstance(self.array, np.ndarray):
+            return False
+        pairs = zip(self._inner(window), self.array.chunks, strict=True)
+        spans = (range(part.start // n, math.ceil(part.stop / n)) for part, n in pairs)
+        folder = self.array.store.root / self.array.path
+        files = (folder.joinpath(*map(str, index)) for index in itertools.product(*spans))
+        return all(file.is_file() and file.stat().st_size for file in files)
 
 
 def copying(array: Array, tile: Shape) -> TiledArray:
@@ -57,28 +73,26 @@ class _TileWriter:
 
 def fill(
     tiles: TiledArray,
-    out: tiling.Writable,
-    ledger: Ledger,
+    out: Target,
     workers: Workers,
     folder: Path,
     progress: tiling.Progress | None = None,
 ) -> None:
-    """Write the tiles that the ledger lacks. Each covers whole chunks, so none share one."""
-    grid = _fitted(tiles.grid, ledger.chunks, workers)
+    """Write the tiles that ``out`` lacks. Each covers whole chunks, so none share one."""
+    grid = _fitted(tiles.grid, out.chunks, workers)
     threads = max(min(workers.threads, workers.tiles_at_once(grid)), 1)
-    done = sum(grid.core(index) in ledger for index in grid)
+    done = sum(out.holds(grid.core(index)) for index in grid)
     report = progress or (lambda *_: None)
     report(done, len(grid))
 
-    def finish(tile: tuple[Window, Window]) -> None:
+    def finish(_: object) -> None:
         nonlocal done
-        ledger.add(tile[0])
         done += 1
         report(done, len(grid))
 
-    for block, held, sources in _blocks(grid, tiles.sources, ledger, workers, folder):
+    for block, held, sources in _blocks(grid, tiles.sources, out, workers, folder):
         part = dataclasses.replace(grid, region=block)
-        wanted = ((part.core(i), part.window(i)) for i in part if part.core(i) not in ledger)
+        wanted = ((part.core(i), part.window(i)) for i in part if not out.holds(part.core(i)))
         writer = _TileWriter(tiles.function, sources, held, out, folder)
         dataclasses.replace(workers, threads=threads).each(writer, wanted, finish)
 
@@ -104,7 +118,7 @@ def _decodings(tile: Sequence[int], grid: Grid, chunks: Shape) -> list[float]:
 
 
 def _blocks(
-    grid: Grid, sources: Sequence[Array], ledger: Ledger, workers: Workers, folder: Path
+    grid: Grid, sources: Sequence[Array], out: Target, workers: Workers, folder: Path
 ) -> Iterator[tuple[Window, Window, Sequence[Array]]]:
     """Groups of tiles still to do, each with the window it reads and the sources cut to it."""
     chunks = stored_chunks(sources[0])
@@ -118,7 +132,7 @@ def _blocks(
     local = dataclasses.replace(workers, client=None)
     for index in blocks:
         block, window = blocks.core(index), blocks.window(index)
-        if block in ledger:
+        if out.holds(block):
             continue
         in_memory = workers.client is None and math.prod(extent(window)) <= most
         copies = [_copied(s, window, local, None if in_memory else folder) for s in sources]

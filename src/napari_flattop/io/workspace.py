@@ -1,19 +1,15 @@
 """Where a result grows until it is complete, and what lets an interrupted run go on."""
 
 import contextlib
-import math
 import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from filelock import FileLock, Timeout
 
-from napari_flattop.arrays import Window
 from napari_flattop.documents import read_json, write_json
 from napari_flattop.io.formats import is_zarr
-from napari_flattop.io.lazy import Raw, Shape
 
 VERSION = 1
 SUFFIX = ".flattop-partial"
@@ -32,31 +28,6 @@ def check_output(path: Path, inputs: Iterable[Path], overwrite: bool) -> None:
         raise ValueError("is a folder that holds no Zarr image, so it is never overwritten")
 
 
-class Ledger:
-    """One byte for each chunk of an array, set once it is written; on disk if the array is."""
-
-    def __init__(self, path: Path | None, shape: Shape, chunks: Shape) -> None:
-        counts = tuple(math.ceil(n / size) for n, size in zip(shape, chunks, strict=True))
-        self.path, self.chunks, self._marks = path, chunks, np.zeros(counts, np.uint8)
-        if path is not None:
-            with path.open("ab") as file:  # real bytes, so that a full disk cannot fail a mark
-                file.write(bytes(self._marks.size - file.tell()))
-            self._marks = np.fromfile(path, np.uint8).reshape(counts)
-
-    def _cells(self, window: Window) -> Window:
-        pairs = zip(window, self.chunks, strict=True)
-        return tuple(slice(part.start // n, math.ceil(part.stop / n)) for part, n in pairs)
-
-    def __contains__(self, window: Window) -> bool:
-        return bool(self._marks[self._cells(window)].all())
-
-    def add(self, window: Window) -> None:
-        cells = self._cells(window)
-        self._marks[cells] = 1
-        if self.path is not None:
-            Raw(self.path, 0, self._marks.shape, np.uint8)[cells] = self._marks[cells]
-
-
 @dataclass(frozen=True)
 class Workspace:
     """A folder beside the output. Only `publish` touches the output's own path."""
@@ -70,30 +41,20 @@ class Workspace:
         return self.folder / "result" / self.output.name
 
     @property
+    def _run(self) -> Path:
+        return self.folder / "run.json"
+
+    @property
     def has_progress(self) -> bool:
-        return any(1 in ledger.read_bytes() for ledger in self.folder.glob("*.done"))
-
-    def ledger(self, level: int, shape: Shape, chunks: Shape) -> Ledger:
-        return Ledger(self.folder / f"{level}.done", shape, chunks)
-
-    def publish(self) -> None:
-        for leftover in self.draft.rglob("*.partial"):  # chunks that a killed writer had begun
-            leftover.unlink()
-        self._forget()
-        for companion in set(self.draft.parent.iterdir()) - {self.draft}:
-            companion.replace(self.output.with_name(companion.name))
-        if self.output.exists() and (self.output.is_dir() or self.draft.is_dir()):
-            self.output.rename(self.folder / "replaced")
-        self.draft.replace(self.output)
-
-    def _forget(self) -> None:
-        for ledger in self.folder.glob("*.done"):
-            ledger.unlink()
+        """Whether any chunk has been written."""
+        return self._run.exists() and any(
+            path.name.isdigit() and path.is_file() for path in self.folder.rglob("*")
+        )
 
     def begin(self, identity: str | None, overwrite: bool) -> None:
-        run = self.folder / "run.json"
+        """Keep the work of an earlier run if it is the same run, and else start afresh."""
         if self.has_progress:
-            earlier = read_json(run, "run", VERSION, lambda data: data["identity"])
+            earlier = read_json(self._run, "run", VERSION, lambda data: data["identity"])
             if identity is not None and earlier == identity:
                 return
             if earlier is not None and not overwrite:
@@ -101,11 +62,22 @@ class Workspace:
                     "an unfinished run had other settings or another input; repeat that run to "
                     f"finish it, or start again by asking to overwrite or deleting {self.folder}"
                 )
-        self._forget()
-        for stale in filter(Path.is_dir, self.folder.iterdir()):
-            shutil.rmtree(stale)
+        self._run.unlink(missing_ok=True)
+        for stale in self.folder.iterdir():
+            if stale.is_dir():
+                shutil.rmtree(stale)
         self.draft.parent.mkdir()
-        write_json(run, "run", VERSION, {"identity": identity})
+        write_json(self._run, "run", VERSION, {"identity": identity})
+
+    def publish(self) -> None:
+        for leftover in self.draft.rglob("*.partial"):  # chunks that a killed writer had begun
+            leftover.unlink()
+        self._run.unlink()
+        for companion in set(self.draft.parent.iterdir()) - {self.draft}:
+            companion.replace(self.output.with_name(companion.name))
+        if self.output.exists() and (self.output.is_dir() or self.draft.is_dir()):
+            self.output.rename(self.folder / "replaced")
+        self.draft.replace(self.output)
 
 
 @contextlib.contextmanager

@@ -11,19 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zarr
 from numpy.typing import NDArray
 
 from napari_flattop.io import formats
 from napari_flattop.io.errors import blaming, size_text
-from napari_flattop.io.filling import copying, fill
+from napari_flattop.io.filling import Target, copying, fill
 from napari_flattop.io.formats import ome_zarr
 from napari_flattop.io.image import Image, Scale
 from napari_flattop.io.lazy import Reordered, Shape
 from napari_flattop.io.pyramid import coarser
 from napari_flattop.io.record import record_of
 from napari_flattop.io.workers import Workers
-from napari_flattop.io.workspace import Ledger, Workspace, check_output, workspace
+from napari_flattop.io.workspace import Workspace, check_output, workspace
 from napari_flattop.job import Job
 from napari_flattop.settings import Settings
 from napari_flattop.tiling import Progress, TiledArray
@@ -79,6 +78,8 @@ def write_image(
 ) -> None:
     """Save an image as it is, with the settings that made it, if any."""
     image = image.labelled()
+    if image.data.dtype == bool:
+        image = dataclasses.replace(image, data=image.lazy().astype(np.uint8))
     tiles = copying(image.data, _chunks(image))
     _write(tiles, image, settings, Path(path), overwrite, Workers.of(None, None, None))
 
@@ -97,6 +98,8 @@ def _write(
     with blaming(path):
         writer, output = formats.writer_for(path), path.absolute()
         check_output(output, image.files, overwrite)
+        if image.data.dtype.kind not in "uif":
+            raise ValueError(f"only real numbers can be written; got {image.data.dtype}")
         axes = writer.stored_axes(output, image)
         stored = dataclasses.replace(
             image,
@@ -127,12 +130,7 @@ def _filled(
     array: Any,
 ) -> Image:
     """Put tiles that have the given axes into an array that has those of ``stored``."""
-    out = Reordered(array, stored.axes, axes)
-    if isinstance(array, np.ndarray):
-        ledger = Ledger(None, out.shape, tiles.grid.tile)
-    else:
-        ledger = work.ledger(0, out.shape, out.chunks)
-    fill(tiles, out, ledger, workers, work.folder, progress)
+    fill(tiles, Target(array, stored.axes, axes), workers, work.folder, progress)
     return dataclasses.replace(stored, data=array)
 
 
@@ -157,11 +155,9 @@ def _chunks(image: Image) -> Shape:
 def _pyramid(finest: Image, work: Workspace, workers: Workers) -> list[Image]:
     levels = [finest]
     while level := coarser(levels[-1]):
-        chunks, number = _chunks(level), len(levels)
-        array = ome_zarr.level_array(work.draft, number, level, chunks)
-        ledger = work.ledger(number, level.data.shape, chunks)
-        fill(copying(level.data, chunks), array, ledger, workers, work.folder)
-        levels.append(dataclasses.replace(level, data=array))
+        array = ome_zarr.level_array(work.draft, len(levels), level, _chunks(level))
+        tiles = copying(level.data, array.chunks)
+        levels.append(_filled(tiles, level.axes, level, work, workers, None, array))
     return levels
 
 
@@ -171,9 +167,7 @@ def _scratch(image: Image, work: Workspace, workers: Workers) -> Any:
         return np.empty(image.data.shape, image.data.dtype)
     _check_space(work, 2 * image.nbytes)
     chunks = tuple(map(min, _chunks(image), _slab(image.data.shape)))
-    return zarr.open_group(work.folder / "tiles", mode="a").require_array(
-        "0", shape=image.data.shape, dtype=image.data.dtype, chunks=chunks, compressors=None
-    )
+    return ome_zarr.level_array(work.folder / "tiles", 0, image, chunks)
 
 
 def _slab(shape: Shape) -> Shape:

@@ -126,8 +126,9 @@ def write_layer(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
     settings = record and Settings.from_dict(record["settings"])
     axes = settings.axes if settings and len(settings.axes or "") == finest(layer).ndim else None
     try:
-        image = image_of(layer, axes)
+        io.write_image(image_of(layer, axes), path, settings, overwrite=True)
     except AmbiguousAxesError:
-        raise io.FileError(f"{path}: label the layer's axes first, with t, c, z, y and x") from None
-    io.write_image(image, path, settings, overwrite=True)
+        raise OSError(f"{path}: label the layer's axes first, with t, c, z, y and x") from None
+    except ValueError as error:  # which napari would report as the lack of a writer
+        raise OSError(str(error)) from error
     return [path]

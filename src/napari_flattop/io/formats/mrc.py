@@ -29,6 +29,8 @@ def _record_path(path: Path) -> Path:
 def read(path: Path, series: int | None) -> Image:
     with mrcfile.open(path, header_only=True) as file:
         header, steps = chosen([file.header], series, [path.name]), file.voxel_size
+    if not all(angle == 0 or abs(angle - 90) < 0.01 for angle in header.cellb.tolist()):
+        raise ValueError(f"its cell has angles {header.cellb}; resample it to a square grid")
     shape, dtype = mrcfile.utils.data_shape_from_header(header), _dtype(header)
     if ending_of(path).endswith(".gz"):
         check_fits_memory(math.prod(shape) * dtype.itemsize)

@@ -126,15 +126,15 @@ def stored_axes(path: Path, image: Image) -> str:
 
 def level_array(path: Path, level: int, image: Image, chunks: Shape) -> Any:
     """Create the array of a level, or open the one that an interrupted run left."""
-    return zarr.open_group(path, mode="a", zarr_format=2).require_array(
+    array = zarr.open_group(path, mode="a", zarr_format=2).require_array(
         str(level),
         shape=image.data.shape,
         dtype=image.data.dtype,
         chunks=chunks,
         compressors={"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1},
         chunk_key_encoding={"name": "v2", "separator": "/"},
-        config={"write_empty_chunks": True},
     )
+    return array.with_config({"write_empty_chunks": True})  # or they would look undone
 
 
 def describe(path: Path, levels: Sequence[Image]) -> None:
