@@ -43,10 +43,9 @@ def main():
 
     viewer.theme = "light"
     widget.preview.removed.native.click()
-    for fold in widget.folds.values():
-        fold.toggle.setChecked(True)
-    viewer.window.resize(1280, 1100)
-    wait_until(lambda: True)
+    widget.folds["Diagnostics"].toggle.click()
+    viewer.window.resize(1280, 1000)
+    wait_until(lambda: widget.charts.diagnosis is not None)
     viewer.screenshot(IMAGES / "widget-diagnostics.png", canvas_only=False, flash=False)
     viewer.close()
 

@@ -222,10 +222,11 @@ print(set(Compilations.ticks_heard), len(viewer.layers))
 
 
 def test_a_timer_keeps_ticking_while_a_cold_cache_is_compiled(qapp, tmp_path):
-    environment = os.environ | {
-        "NUMBA_CACHE_DIR": str(tmp_path),
-        "NAPARI_CONFIG": "",
-        "PYTHONPATH": str(Path(__file__).parents[1]),
-    }
-    command = [sys.executable, "-c", COLD_START]
-    assert subprocess.check_output(command, env=environment, text=True, timeout=240) == "{True} 2\n"
+    output = subprocess.check_output(
+        [sys.executable, "-c", COLD_START],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "NAPARI_CONFIG": ""},
+        text=True,
+        timeout=240,
+    )
+    assert output == "{True} 2\n"

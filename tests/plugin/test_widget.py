@@ -43,7 +43,8 @@ def test_everything_fits_a_narrow_dock_and_has_a_tooltip(window, widget, planned
         planned()
         scroll_bar = widget.verticalScrollBar().sizeHint().width()
         assert widget.widget().minimumSizeHint().width() + scroll_bar <= 370
-    controls = widget.findChildren((QAbstractButton, QComboBox, QLineEdit))
+    kinds = QAbstractButton, QComboBox, QLineEdit
+    controls = [control for kind in kinds for control in widget.findChildren(kind)]
     shown = [c for c in controls if c.isVisible() and c not in toggles]
     assert len(shown) > 20
     assert all(control.toolTip() for control in shown)
@@ -96,7 +97,9 @@ def test_mask_follows_painting_and_is_not_replaced_when_deleted(window, widget, 
     mask.paint((10, 10), 3)
     assert planned().job.settings.noise != before
     click(widget.output.run)
-    assert_array_equal(finished().data, denoise(image, mask=mask.data > 0))
+    as_clicked = mask.data > 0
+    mask.paint((40, 40), 3)
+    assert_array_equal(finished().data, denoise(image, mask=as_clicked))
     window.layers.remove(mask)
     assert planned().job.source.mask is None
 
@@ -116,6 +119,7 @@ def test_copied_python_gives_the_same_result_whatever_the_names(window, widget, 
     widget.form.method.write(NLMeans(kernel="chi", patch_radius=(0, 1, 1)))
     widget.form.strength.slider.setValue(1.3)
     planned()
+    widget.form.mask.value.name += " renamed"
     click(widget.repeat.copy)
     click(widget.output.run)
     result = finished()

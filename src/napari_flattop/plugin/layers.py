@@ -26,7 +26,7 @@ class Request:
     image: Any
     settings: Settings
     mask: Any = None
-    mask_name: str | None = None
+    mask_layer: Layer | None = None
     flat: Region | None = None  # where the noise is to be measured
 
     @classmethod
@@ -40,11 +40,20 @@ class Request:
         spacing = settings.spacing or spacing_of(layer, str(axes).upper())
         noise = _implied_noise(layer) if settings.noise is None else settings.noise
         settings = dataclasses.replace(settings, axes=axes, spacing=spacing, noise=noise)
-        mask, name = (
-            (region_of(mask, layer), mask.name) if isinstance(mask, Layer) else (mask, None)
-        )
+        drawn = mask if isinstance(mask, Layer) else None
+        mask = mask if drawn is None else region_of(drawn, layer)
         flat_region = None if flat is None else region_of(flat, layer)
-        return cls(layer, finest(layer), settings, mask, name, flat_region)
+        return cls(layer, finest(layer), settings, mask, drawn, flat_region)
+
+    def frozen(self) -> "Request":
+        """With the mask as it is now, whatever is painted during a long run."""
+        if self.mask_layer is None:
+            return self
+        return dataclasses.replace(self, mask=region_of(self.mask_layer, self.layer, frozen=True))
+
+    @property
+    def mask_name(self) -> str | None:
+        return None if self.mask_layer is None else self.mask_layer.name
 
     @property
     def estimates_noise(self) -> bool:

@@ -40,8 +40,11 @@ class Region:
         return np.broadcast_to(drawn.reshape(drawn.shape + colours), extent(window))
 
 
-def region_of(layer: Layer, image: Image) -> Region:
-    """The pixels of the image that the viewer shows under the layer's labels or shapes."""
+def region_of(layer: Layer, image: Image, frozen: bool = False) -> Region:
+    """The pixels of the image that the viewer shows under the layer's labels or shapes.
+
+    A ``frozen`` region copies labels that are in memory, so that painting does not change it.
+    """
     if not isinstance(layer, Labels | Shapes):
         raise TypeError(f"a region is a Labels or Shapes layer; got {type(layer).__name__}")
     if layer.ndim > image.ndim:
@@ -53,7 +56,9 @@ def region_of(layer: Layer, image: Image) -> Region:
         data_to_world(image)[shared, shared], data_to_world(layer, image.units)
     )
     if isinstance(layer, Labels):
-        draw = partial(_labelled, finest(layer), np.linalg.inv(to_image))
+        labels = finest(layer)
+        labels = labels != 0 if frozen and isinstance(labels, np.ndarray) else labels
+        draw = partial(_labelled, labels, np.linalg.inv(to_image))
     else:
         outlines = [
             _outline(vertices, kind) @ to_image[:-1, :-1].T + to_image[:-1, -1]

@@ -28,7 +28,7 @@ class Run:
     def __init__(
         self, request: Request, failed: Callable[[Exception], None], path: Path | None = None
     ) -> None:
-        self.request, self.failed, self._path = request, failed, path
+        self.request, self.failed, self._path = request.frozen(), failed, path
         axes = str(request.settings.axes).upper()
         self._calibrated = None if path is None else image_of(request.layer, axes)
 

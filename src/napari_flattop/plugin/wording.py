@@ -62,7 +62,9 @@ def sentence(error: Exception) -> str:
 
 def as_python(request: Request, job: Job) -> str:
     """Code for napari's console that gives exactly this job's result."""
-    settings = pprint.pformat(job.settings.to_dict(), sort_dicts=False).replace("\n", "\n    ")
+    settings = pprint.pformat(job.settings.to_dict(), compact=True, sort_dicts=False).replace(
+        "\n", "\n    "
+    )
     mask = "" if request.mask_name is None else f"mask=viewer.layers[{request.mask_name!r}], "
     return (
         "from napari_flattop import Settings, denoise_layer\n\n"

@@ -9,7 +9,9 @@ from qtpy.QtWidgets import QScrollArea
 from napari_flattop.axes import AmbiguousAxesError
 from napari_flattop.methods import Method
 from napari_flattop.plugin import wording
+from napari_flattop.plugin.geometry import finest
 from napari_flattop.plugin.runs import Runs, unwrapped
+from napari_flattop.plugin.widget.diagnostics import Charts, Scoring
 from napari_flattop.plugin.widget.form import Form
 from napari_flattop.plugin.widget.output import Output
 from napari_flattop.plugin.widget.parts import Fold, Rows, Text
@@ -33,12 +35,17 @@ class DenoiseWidget(QScrollArea):
         self.planner = Planner(self.form, self)
         self.preview, self.output = Preview(viewer, self.planner), Output(viewer, self.planner)
         self.repeat = Repeat(self.planner)
+        self.charts, self.scoring = Charts(viewer, self.planner), Scoring(viewer, self.planner)
+        diagnostics = Rows()
+        diagnostics.add(None, self.charts)
+        diagnostics.add(None, self.scoring)
         self.reading, self.noise, self.error = Text(), Text(), Text()
         self.error.setStyleSheet(_ERROR_STYLE)
         sections = {
             "Axes and voxel size": self.form.axes_rows(),
             "Noise and mask": self.form.noise_rows(),
             "Advanced": self.form.advanced_rows(),
+            "Diagnostics": diagnostics,
             "Repeat": self.repeat,
         }
         self.folds = {title: Fold(title, content) for title, content in sections.items()}
@@ -89,8 +96,8 @@ class DenoiseWidget(QScrollArea):
             self.noise.say("Estimating…")
 
     def _plan_failed(self, error: Exception) -> None:
-        if self.planner.plan is None and not self.planner.knows_noise:
-            self.reading.say("")
+        if not self.planner.knows_noise and (layer := self.form.image.value) is not None:
+            self.reading.say(" × ".join(map(str, finest(layer).shape)))
             self.noise.say("")
         self._report(error)
 

@@ -38,8 +38,8 @@ class Preview(Rows):
         self.hold = button("Hold: original", "Shows the original for as long as it is pressed.")
         self.removed = button(
             "Show removed",
-            "Original minus result. It should look like pure noise:\n"
-            "structure that shows here is being lost, so lower the strength.",
+            "Original minus result. It should look like grain, perhaps stronger in bright areas.\n"
+            "Light or dark shapes are signal being lost: lower the strength.",
         )
         self.removed.native.setCheckable(True)
         self.comparison, self.note = Comparison(viewer, planner, self), Text()

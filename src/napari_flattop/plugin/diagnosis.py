@@ -1,0 +1,71 @@
+"""The numbers behind the diagnostic plots."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from napari_flattop.api import variance_curve
+from napari_flattop.arrays import Float32, Float64, Triple
+from napari_flattop.channel import scene_of
+from napari_flattop.job import Job
+from napari_flattop.methods import NLMeans
+from napari_flattop.methods.base import Scene, crop_tiles
+from napari_flattop.methods.kernels import KERNELS
+from napari_flattop.noise import NoiseModel
+from napari_flattop.sampling import draw_sample
+
+_REACH = 6  # pixels between the patches of a pair
+_PIXELS = 2**21  # in all pairs together
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Distances are root mean squares in sigmas of the assumed noise; white noise gives √2."""
+
+    variances: list[tuple[Float64, Float64, NoiseModel]]  # with their means, per channel or colour
+    distances: Float64
+    grid: Float64
+    weights: dict[str, Float64]  # of each kernel at the distances of the grid
+
+    @classmethod
+    def of(cls, job: Job, channel: int) -> "Diagnosis":
+        source, layout, method = job.source, job.source.layout, job.settings.method
+        models = [[scaling.model for scaling in each.scalings] for each in job.function.channels]
+        curves = variance_curve(
+            source.image, axes=layout.axes, along=layout.along, mask=source.mask
+        )
+        every_model = (model for colours in models for model in colours)
+        variances = [(*curve, model) for curve, model in zip(curves, every_model, strict=True)]
+
+        sample = draw_sample(source.image, layout, channel, source.mask)
+        _, scene = scene_of(sample, models[channel], job.settings.strength)
+        means = method if isinstance(method, NLMeans) else NLMeans()
+        grid, weights = np.linspace(0, 4, 201), {}
+        for kernel in KERNELS:
+            prepared = dataclasses.replace(means, kernel=kernel).prepare(scene)
+            pixels = layout.colours * np.prod([2 * r + 1 for r in prepared.patch])
+            weights[kernel] = prepared.fit.weights(grid**2 * pixels / prepared.unit_distance)
+        # The kernels share their patch, and the lightly filtered image on which it is compared.
+        prefilter = prepared.prefilter
+        guides = np.stack([prefilter.apply(tile)[0] for tile in crop_tiles(scene, prefilter.halo)])
+        sigmas = np.sqrt(prefilter.guide_variance) * (1 if scene.levels is None else scene.levels)
+        sigmas = np.broadcast_to(sigmas, guides.shape)
+        return cls(variances, _distances(scene, guides, sigmas, prepared.patch), grid, weights)
+
+
+def _distances(scene: Scene, guides: Float32, sigmas: Float64, patch: Triple) -> Float64:
+    """Between random pairs of nearby patches in the crops."""
+    sides = np.minimum(2 * np.array(patch) + 1, guides.shape[2:])
+    patches = sliding_window_view(guides, tuple(sides), axis=(2, 3, 4))
+    places, rng = patches.shape[2:5], np.random.default_rng(0)
+    count = min(_PIXELS // int(sides.prod()), 50_000)
+    offsets, _ = scene.window(None, _REACH)
+    first, steps = rng.integers(places, size=(count, 3)), rng.choice(offsets, count)
+    kept = steps.any(axis=1) & ((first + steps >= 0) & (first + steps < places)).all(axis=1)
+    first, second = first[kept].T, (first + steps)[kept].T
+    crop = rng.integers(len(guides), size=kept.sum())
+    squares = np.square(patches[crop, :, *first] - patches[crop, :, *second], dtype=float)
+    distances = np.sqrt((squares.mean(axis=(2, 3, 4)) / sigmas[crop, :, *first] ** 2).mean(axis=1))
+    return np.asarray(distances[np.isfinite(distances)])
