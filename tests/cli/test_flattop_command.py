@@ -151,7 +151,7 @@ def test_nothing_is_overwritten_unasked_and_inputs_never(capsys):
         ("--strength 0", "strength must be a number from 0.01 to 100"),
         ("--search-radius 999", "from 0 to 50"),
         ("--threads 0", "threads must be"),
-        ("--memory 10MB", "memory must be 500 MB or more"),
+        ("--memory 10MB", "memory must be 600 MB or more"),
         ("--axes YX", "one letter per axis"),
         ("--series 1", "holds 1 image"),
         ("--noise loud", "no sigma"),

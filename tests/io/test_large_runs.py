@@ -96,7 +96,7 @@ def test_blocks_masks_and_axis_order_do_not_change_the_result(
     values, mask = noisy((40, 2, 150, 270)), noisy((40, 150, 270), seed=1) % 9 > 0
     settings = Settings(QUICK.method, axes="ZCYX", noise=[20, 10], dtype="same")
     job = Job.plan(lazily(values, tmp_path / "in.zarr"), settings, mask)
-    write_result(job, tmp_path / f"out{ending}", threads=2, memory=5e8)
+    write_result(job, tmp_path / f"out{ending}", threads=2, memory=6e8)
     expected = denoise(values, mask=mask, **settings.arguments())
     np.testing.assert_array_equal(pixels(open_image(tmp_path / f"out{ending}"), "ZCYX"), expected)
 
@@ -175,7 +175,7 @@ def test_a_full_disk_loses_nothing(tmp_path, monkeypatch, source, expected, room
         with pytest.raises(FileError, match=r"out\.zarr: No space left"):
             denoise_file(source, tmp_path / "out.zarr", QUICK, threads=1)
     assert not (tmp_path / "out.zarr").exists()
-    assert tiles_kept(source, tmp_path / "out.zarr", threads=3, memory=5e8) > 0
+    assert tiles_kept(source, tmp_path / "out.zarr", threads=3, memory=6e8) > 0
     result = open_image(tmp_path / "out.zarr")
     np.testing.assert_array_equal(result.data, expected)
     assert np.min(result.levels[0]) > 900

@@ -98,6 +98,13 @@ def test_a_folder_that_is_not_one_stack_is_refused(tmp_path, names):
         open_image(tmp_path)
 
 
+def test_a_missing_plane_is_noticed(tmp_path):
+    for number in (1, 2, 4, 5):
+        tifffile.imwrite(tmp_path / f"z{number}.tif", STACK[number])
+    with pytest.raises(FileError, match=r"missing after z2\.tif"):
+        open_image(tmp_path)
+
+
 def test_plain_zarr_goes_by_its_dimension_names(tmp_path):
     zarr.create_array(tmp_path / "a", data=STACK, dimension_names=["time", "y", "x"])
     assert open_image(tmp_path / "a").axes == "TYX"

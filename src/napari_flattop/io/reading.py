@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from os import PathLike
 from pathlib import Path
 
@@ -79,6 +79,9 @@ def _before_number(planes: list[Path]) -> str:
             f"its files ({planes[0].name} … {planes[-1].name}) are not one numbered sequence; "
             "name the files to denoise each alone, or give each stack a folder"
         )
+    steps = [int(b[varying[0]]) - int(a[varying[0]]) for a, b in pairwise(names)]
+    if len(set(steps)) > 1:
+        raise ValueError(f"files are missing after {planes[steps.index(max(steps))].name}")
     return str(names[0][varying[0] - 1])
 
 

@@ -18,8 +18,8 @@ from napari_flattop.io.errors import size_text
 from napari_flattop.job import THREADS
 
 Item = TypeVar("Item")
-_LIBRARIES = 400e6  # bytes that Python and the compiler take before any pixel is read
-_PER_WINDOW_PIXEL = 64  # bytes that a method needs at most
+_BASELINE = 500e6  # bytes for Python, the compiler, the noise sample and the allocator's slack
+_PER_WINDOW_PIXEL = 48  # bytes that a method needs at most
 _QUEUED_ON_CLUSTER = 4096
 
 
@@ -39,9 +39,9 @@ class Workers:
         threads = THREADS.checked("threads", threads) or tiling.thread_count()
         if memory is None:
             memory = max(min(200e6 * threads, psutil.virtual_memory().available / 2), 1e9)
-        if not memory >= (least := _LIBRARIES + 100e6):
+        if not memory >= (least := _BASELINE + 100e6):
             raise ValueError(f"memory must be {size_text(least)} or more; got {size_text(memory)}")
-        return cls(threads, memory - _LIBRARIES, cancel, _active_client())
+        return cls(threads, memory - _BASELINE, cancel, _active_client())
 
     @property
     def buffer(self) -> float:
