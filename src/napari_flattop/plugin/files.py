@@ -13,11 +13,8 @@ from napari_flattop import io
 from napari_flattop.axes import AmbiguousAxesError
 from napari_flattop.io.image import COLOURS, UNKNOWN
 from napari_flattop.plugin.geometry import axes_of, data_to_world, finest
-from napari_flattop.plugin.layers import METADATA_KEY
+from napari_flattop.plugin.layers import FILE_KEY, METADATA_KEY
 from napari_flattop.settings import Settings
-
-# What the file said that a layer has no attribute for. Results inherit it with the metadata.
-FILE_KEY = "napari-flattop file"
 
 
 def choose_file(viewer: Viewer) -> None:
