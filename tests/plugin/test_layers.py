@@ -12,10 +12,11 @@ from napari.layers import Image, Labels, Points, Shapes
 from numpy.testing import assert_allclose, assert_array_equal
 from plugin.driving import colours, halves
 
-from napari_flattop import NLMeans, Settings, denoise, denoise_layer
+from napari_flattop import NLMeans, Rician, Settings, denoise, denoise_layer
 from napari_flattop.axes import AmbiguousAxesError
 from napari_flattop.methods import METHODS
 from napari_flattop.plugin.geometry import axes_of, spacing_of
+from napari_flattop.plugin.layers import FILE_KEY
 from napari_flattop.plugin.regions import region_of
 from napari_flattop.plugin.samples import noisy_cells_2d, noisy_cells_3d
 
@@ -54,6 +55,16 @@ def test_result_lies_and_looks_like_its_source_and_records_its_settings():
     used = Settings.from_dict(result.metadata["napari-flattop"]["settings"])
     assert used.spacing == {"Z": 2, "Y": 0.3, "X": 0.3}
     assert_array_equal(result.data, denoise(source.data, **used.arguments()))
+
+
+def test_the_noise_that_a_file_implies_is_the_default_until_it_is_removed():
+    def model(result):
+        return result.metadata["napari-flattop"]["settings"]["noise"]["model"]
+
+    scan = Image(halves((32, 32)), metadata={FILE_KEY: {"noise": Rician()}})
+    assert model(denoise_layer(scan)) == "Rician"
+    assert model(denoise_layer(scan, noise=20)) == "Gaussian"
+    assert model(denoise_layer(denoise_layer(scan))) != "Rician"
 
 
 def test_colour_stays_colour_and_a_narrow_stack_stays_grey():

@@ -1,1 +1,1 @@
-"""The napari plugin. Only `widget`, `worker` and `runs` need Qt, and `samples` not even napari."""
+"""The napari plugin. Only `widget`, `menu`, `runs` and `worker` load Qt."""

@@ -56,7 +56,8 @@ class Charts(Rows):
         self._timer.start()
 
     def _moved(self) -> None:
-        self._timer.start()
+        if self.isVisible():
+            self._timer.start()
 
     def _restart(self) -> None:
         self._worker.cancel()

@@ -29,7 +29,7 @@ class Planner(QObject):
         self.form = form
         self._noise: Noise | None = None  # kept, so that moving a slider estimates nothing
         self._awake = True
-        self._worker, self._timer = Worker(self), delayed(self, 10, self._start)
+        self._worker, self._timer = Worker(self), delayed(self, 0, self._start)
         form.source_changed.connect(self._forget_noise, priority=1)
         form.changed.connect(self._restart)
         self._timer.start()

@@ -30,7 +30,7 @@ class Preview(Rows):
         self._viewer, self._planner = viewer, planner
         self._crop: Crop | None = None
         self._asked: View | None = None  # the view that is shown or being computed
-        self._worker, self._timer = Worker(self), delayed(self, 10, self._follow)
+        self._worker, self._timer = Worker(self), delayed(self, 0, self._follow)
 
         self.switch = CheckBox(
             text="Preview the visible region", tooltip="Exactly what Denoise will give there."
@@ -73,11 +73,11 @@ class Preview(Rows):
         if self._crop is None or self._crop.source is not source:
             self._crop = None
             self.note.say("")
-        self._timer.start()
+        self._timer.start(0)
 
     def _moved(self) -> None:
         if self.switch.value:
-            self._timer.start()
+            self._timer.start(10)  # a drag is a stream of moves
 
     def _layer_changed(self, event: Any) -> None:
         if event.type == "removed" and event.value is self.layer:
