@@ -16,6 +16,18 @@ contributions:
       title: Non-local means, Burr kernel
       python_name: napari_flattop.plugin.commands:burr
       enablement: *image
+    - id: napari-flattop.awknn
+      title: Adaptive kNN mean-shift (AWkNN)
+      python_name: napari_flattop.plugin.commands:awknn
+      enablement: *image
+    - id: napari-flattop.uinta
+      title: UINTA
+      python_name: napari_flattop.plugin.commands:uinta
+      enablement: *image
+    - id: napari-flattop.groups
+      title: Patch groups (best quality)
+      python_name: napari_flattop.plugin.commands:groups
+      enablement: *image
     - id: napari-flattop.widget
       title: Open the Denoise widget
       python_name: napari_flattop.plugin.widget:DenoiseWidget
@@ -56,6 +68,9 @@ contributions:
       - command: napari-flattop.gauss
       - command: napari-flattop.chi
       - command: napari-flattop.burr
+      - command: napari-flattop.awknn
+      - command: napari-flattop.uinta
+      - command: napari-flattop.groups
       - command: napari-flattop.widget
         group: widget
   sample_data:

@@ -14,6 +14,9 @@ def arguments(description):
     return parser
 
 
+IMAGES = Path(__file__).parents[1] / "docs" / "images"
+
+
 def classic(data, name):
     return iio.imread(data / "classic" / f"{name}.png").astype(float)
 
@@ -21,6 +24,10 @@ def classic(data, name):
 def set12(data):
     names = sorted(path.stem for path in (data / "classic").glob("*.png"))
     return [classic(data, name) for name in names if name not in ("fingerprint", "hill")]
+
+
+def small_lena(data):
+    return classic(data, "lena").reshape(256, 2, 256, 2).mean(axis=(1, 3))
 
 
 def brain(data):

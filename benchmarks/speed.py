@@ -1,4 +1,4 @@
-"""Time non-local means beside OpenCV, scikit-image and DIPY, on one core."""
+"""Time the methods beside OpenCV, scikit-image, DIPY and SimpleITK, on one core."""
 
 import os
 import subprocess
@@ -7,12 +7,14 @@ import tempfile
 from functools import partial
 
 import cv2
+import imageio.v3 as iio
 import numpy as np
-from common import arguments, brain, classic, psnr, seconds, table, with_noise
+import SimpleITK
+from common import arguments, brain, classic, psnr, seconds, small_lena, table, with_noise
 from dipy.denoise.nlmeans import nlmeans
 from skimage.restoration import denoise_nl_means
 
-from napari_flattop import NLMeans, denoise
+from napari_flattop import UINTA, AWkNN, NLMeans, denoise
 
 KERNELS = ["burr", "chi", "gauss"]
 FIRST_CALL = """
@@ -61,7 +63,53 @@ def against_peers(data, picture):
     rows += race("`brain`, defaults", noisy, {"DIPY": dipy}, 15)
     results = [dipy(), *(denoise(noisy, NLMeans(kernel), noise=15) for kernel in KERNELS)]
     rows.append(["`brain`, PSNR in dB", *(psnr(result, clean, clean > 0) for result in results)])
+    rows += blind(data)
     table(["Work", "Peer", *KERNELS], rows)
+
+
+def blind(data):
+    names = ["TwoPhoton_BPAE_B_1", "TwoPhoton_BPAE_G_1", "TwoPhoton_MICE_1"]
+    row = np.hstack([iio.imread(data / "pairs" / f"{name}_noisy.png") for name in names])
+    image = np.vstack([row, row[::-1, ::-1]])
+    peers = {"OpenCV": partial(cv2.fastNlMeansDenoising, image)}
+    return race("1024×1536, blind, defaults", image, peers, None)
+
+
+def mean_shifts(data):
+    clean = small_lena(data)
+    image = with_noise(clean, 25)
+    itk = SimpleITK.PatchBasedDenoisingImageFilter()
+    itk.SetNumberOfIterations(5)
+    itk.SetNumberOfThreads(1)
+    itk.SetNumberOfWorkUnits(1)
+    itk.KernelBandwidthEstimationOn()
+    results = {}
+
+    def run(name, method):
+        if method:
+            results[name] = denoise(image, method, noise=25, threads=1)
+        else:
+            results[name] = SimpleITK.GetArrayFromImage(
+                itk.Execute(SimpleITK.GetImageFromArray(image))
+            )
+
+    methods = {"AWkNN": AWkNN(), "UINTA": UINTA(), "SimpleITK, 5 iterations": None}
+    times = seconds({name: partial(run, name, method) for name, method in methods.items()})
+    large = np.tile(image, (4, 4))
+    linear = seconds(
+        {n: partial(denoise, large, m, noise=25, threads=1) for n, m in methods.items() if m}, 1
+    )
+    rows = [
+        [
+            name,
+            time,
+            f"{max(times.values()) / time:.0f}×",
+            np.sqrt(np.mean((results[name] - clean) ** 2)),
+            linear.get(name, ""),
+        ]
+        for name, time in times.items()
+    ]
+    table(["256², sigma 25", "Seconds", "Speed", "RMSE", "Seconds at 1024²"], rows)
 
 
 def threads_and_start(picture):
@@ -87,3 +135,4 @@ if __name__ == "__main__":
     picture = with_noise(np.block(quarters), 20).astype(np.float32)
     against_peers(data, picture)
     threads_and_start(picture)
+    mean_shifts(data)

@@ -48,3 +48,70 @@ def nlmeans(image, sigma, kernel, patch, search, spatial_sigma, bandwidth, itera
                 below += weight
         image = np.where(np.isnan(image), np.nan, above / np.maximum(below, 1e-300))
     return image
+
+
+def _nearest(x, corner, size, offsets, costs, k):
+    """The offsets and distances of the k nearest patches; ``x`` maps a corner to a patch."""
+    distances = np.array([np.sum((x(corner + o, size) - x(corner, size)) ** 2) for o in offsets])
+    order = np.argsort(distances + costs, kind="stable")[:k]
+    return offsets[order], (distances + costs)[order]
+
+
+def _patches_of(image, margin):
+    padded = np.pad(image, margin, "reflect")
+
+    def patch(corner, size):
+        return padded[
+            tuple(slice(margin + c, margin + c + n) for c, n in zip(corner, size, strict=True))
+        ]
+
+    return patch
+
+
+def descent_step(image, patch, offsets, costs, k, weigh, whole_patch):
+    """One mean-shift step on an image with unit noise; ``weigh`` maps distances to pulls."""
+    radius, size = np.array(patch), 2 * np.array(patch) + 1
+    x, moved = _patches_of(image, 2 * max(patch) + np.abs(offsets).max()), radius * whole_patch
+    shift = np.zeros(image.shape + 4 * moved)
+    for place in np.ndindex(*(image.shape + 2 * moved)):
+        centre, span = place - moved, 2 * moved + 1
+        chosen, distances = _nearest(x, centre - radius, size, offsets, costs, k)
+        pulls = [x(centre - moved + o, span) - x(centre - moved, span) for o in chosen]
+        target = tuple(slice(p, p + n) for p, n in zip(place, span, strict=True))
+        shift[target] += np.tensordot(weigh(distances), pulls, 1) / span.prod()
+    return (
+        image
+        + shift[tuple(slice(2 * m, 2 * m + n) for m, n in zip(moved, image.shape, strict=True))]
+    )
+
+
+def leave_one_out_likelihood(distances, bandwidth, pixels):
+    """Of a Gaussian Parzen density, from each patch's squared distances to others."""
+    densities = special.logsumexp(-distances / (2 * bandwidth**2), axis=1)
+    return np.mean(densities - pixels * np.log(bandwidth))
+
+
+def patch_groups(noisy, pilot, size, offsets, costs, k, stride, correlation):
+    """One pass of ridge regression on groups, solved as a constrained least-squares problem."""
+    reach, n = np.abs(offsets).max(), np.prod(size)
+    margin = 2 * reach + max(size) + stride
+    y, x = _patches_of(noisy, margin), _patches_of(pilot, margin)
+    sums, weights = (np.zeros(np.add(noisy.shape, 2 * margin)) for _ in range(2))
+    first = -((reach + max(size)) // stride) * stride
+    for corner in itertools.product(
+        *(range(first, length + reach, stride) for length in noisy.shape)
+    ):
+        chosen, _ = _nearest(x, np.array(corner), size, offsets, costs, k)
+        noisy_rows, rows = (np.array([f(corner + o, size).ravel() for o in chosen]) for f in (y, x))
+        covariance = np.array([[correlation(a - b) for a in chosen] for b in chosen])
+        gram, ones = rows @ rows.T, np.ones((1, k))
+        system = np.block([[gram + n * covariance, ones.T], [ones, np.zeros((1, 1))]])
+        mixes = np.linalg.solve(system, np.vstack([gram, ones]))[:k].T
+        for offset, mix in zip(chosen, mixes, strict=True):
+            starts = margin + offset + corner
+            target = tuple(slice(s, s + m) for s, m in zip(starts, size, strict=True))
+            weight = 1 / np.clip(mix @ mix, 1 / k, 1)
+            sums[target] += weight * (mix @ noisy_rows).reshape(size)
+            weights[target] += weight
+    inside = (slice(margin, -margin),) * noisy.ndim
+    return sums[inside] / weights[inside]

@@ -4,7 +4,8 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from napari_flattop.api import denoise, estimate_noise, variance_curve
-from napari_flattop.methods import NLMeans
+from napari_flattop.methods import UINTA, AWkNN, NLMeans, PatchGroups
+from napari_flattop.methods.points import mean_shift
 from napari_flattop.noise import Gaussian, PoissonGaussian, Rician
 from napari_flattop.noise.storage import load_noise, save_noise
 from napari_flattop.settings import Settings
@@ -15,8 +16,11 @@ if TYPE_CHECKING:
 
 __version__ = version("napari-flattop")
 __all__ = [
+    "UINTA",
+    "AWkNN",
     "Gaussian",
     "NLMeans",
+    "PatchGroups",
     "PoissonGaussian",
     "Rician",
     "Settings",
@@ -24,6 +28,7 @@ __all__ = [
     "denoise_layer",
     "estimate_noise",
     "load_noise",
+    "mean_shift",
     "save_noise",
     "score",
     "tune",

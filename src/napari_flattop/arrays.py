@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Float32 = NDArray[np.float32]
 Float64 = NDArray[np.float64]
+Indices = NDArray[np.intp]
 Triple = tuple[int, int, int]
 Window = tuple[slice, ...]
 

@@ -80,5 +80,10 @@ def _completed(
     model: NoiseModel | None, sample: Sample, colour: int, known_flat: bool
 ) -> NoiseModel:
     if model is None or (isinstance(model, Rician) and model.sigma is None):
+        if not sample.is_conclusive:
+            raise ValueError(
+                "the image is constant or masked wherever it was sampled, and too large to scan; "
+                "give noise, for example from estimate_noise on a part that holds data"
+            )
         return estimate(sample, colour, model is not None, known_flat).model
     return model

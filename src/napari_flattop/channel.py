@@ -33,7 +33,7 @@ def scene_of(
     # Colours come from one sensor, so one correlation serves them all.
     shared = max(models, key=lambda model: len(model.correlation)).correlation
     correlation = layout.in_volume((shared.get(letter, ()) for letter in layout.axes), ())
-    return scalings, Scene(layout, crops, levels, correlation)
+    return scalings, Scene(layout, crops, levels, correlation, strength)
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class ChannelFilter:
         pixels = [_mirrored(np.arange(c.start - h, c.stop + h), n) for c, h, n in sides]
         for axis, (wanted, part) in enumerate(zip(pixels, window, strict=True), start=1):
             scaled = _take(scaled, wanted - part.start, axis)
-        z, y, x = (part.start for part in core)
+        z, y, x = (part.start - h for part, h in zip(core, halo, strict=True))
         models = [scaling.model for scaling in self.scalings]
         level = _level(models, self.layout, pixels) if any(m.level for m in models) else None
         tile = Tile(scaled, (z, y, x), level)

@@ -12,7 +12,7 @@ import xarray
 import zarr
 from phantoms import halves, noisy, rmse
 
-from napari_flattop import NLMeans, PoissonGaussian, Rician, Settings, denoise
+from napari_flattop import NLMeans, PoissonGaussian, Rician, Settings, denoise, estimate_noise
 from napari_flattop.job import Job
 from napari_flattop.tiling import Cancelled
 
@@ -49,7 +49,8 @@ P = noisy(halves())
         (np.zeros((40,) * 3), {"method": NLMeans(search_radius=30)}, "the limit is"),
         (np.zeros((40,) * 3), {"method": NLMeans(search_radius=14, iterations=20)}, "the limit is"),
         (np.broadcast_to(0.0, (10**7, 10**7)), {}, "the limit is"),
-        (np.broadcast_to(0.0, (10**6, 10**6)), {}, "the limit is this machine's"),
+        (np.broadcast_to(0.0, (10**6, 10**6)), {"noise": 1}, "the limit is this machine's"),
+        (np.broadcast_to(0.0, (10**6, 10**6)), {}, "too large to scan; give noise"),
     ],
 )
 def test_bad_input_is_named(image, arguments, message):
@@ -92,10 +93,14 @@ def test_a_plane_masks_every_plane():
     np.testing.assert_array_equal(denoise(stack, mask=da.from_array(mask, 5)), result)
 
 
-def test_a_small_mask_in_a_large_image_is_found():
-    image, mask = noisy(np.zeros((3200, 3200))), np.zeros((3200, 3200), bool)
-    mask[2000:2030, 100:130] = True
-    assert denoise(image, mask=mask)[mask].std() < 5
+@pytest.mark.parametrize("masked", [True, False])
+def test_a_speck_in_a_large_image_is_found(masked):
+    image, speck = np.zeros((30, 1500, 1500), np.int8), np.s_[17, 700:740, 100:140]
+    image[speck] = noisy(np.zeros((40, 40)))
+    mask = np.zeros(image.shape, bool)
+    mask[speck] = True
+    model = estimate_noise(image, axes="TYX", mask=mask if masked else None)
+    assert model.sigma == pytest.approx(20, rel=0.15)
 
 
 def test_masked_arrays_keep_their_mask():

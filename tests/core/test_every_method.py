@@ -163,7 +163,7 @@ def test_a_dim_spot_survives(method):
     result = denoise(noisy(clean), method)
     y, x = np.unravel_index(result.argmax(), result.shape)
     assert (y, x) == pytest.approx((31, 21), abs=1)
-    assert result[30:33, 20:23].mean() > 1050
+    assert result[30:33, 20:23].mean() > 1070
 
 
 def test_more_strength_leaves_less_noise(method):

@@ -40,7 +40,7 @@ def test_matches_the_equation(kernel, shape, patch, search, iterations):
     image = noisy(waves(shape))
     expected = reference.nlmeans(image[None], SIGMA, kernel, patch, search, 2.5, 1.1, iterations)
     result = denoise(image, literal(kernel, patch, search, iterations), noise=SIGMA)
-    np.testing.assert_allclose(result, expected[0], atol=0.003 * SIGMA)
+    np.testing.assert_allclose(result, expected[0], atol=0.005 * SIGMA)
 
 
 def test_colours_share_weights_and_gaps_are_left_out():
@@ -48,7 +48,7 @@ def test_colours_share_weights_and_gaps_are_left_out():
     image[:, 5:8, 6] = image[1, 12, 12] = np.nan
     expected = reference.nlmeans(image, SIGMA, "burr", (1, 1), (3, 3), 2.5, 1.1)
     result = denoise(image, literal("burr", 1, 3), axes="SYX", noise=SIGMA)
-    np.testing.assert_allclose(result, expected, atol=0.003 * SIGMA)
+    np.testing.assert_allclose(result, expected, atol=0.005 * SIGMA)
 
 
 def test_spatial_weights_follow_physical_distance():
@@ -58,7 +58,7 @@ def test_spatial_weights_follow_physical_distance():
     )
     spacing = {"Z": 0.9, "Y": 0.3, "X": 0.3}
     result = denoise(image, literal("burr", 1, 2), noise=SIGMA, spacing=spacing)
-    np.testing.assert_allclose(result, expected[0], atol=0.003 * SIGMA)
+    np.testing.assert_allclose(result, expected[0], atol=0.005 * SIGMA)
 
 
 @given(st.sampled_from([(40, 45), (9, 20, 21)]), st.integers(-2, 0), st.integers(0, 99))

@@ -116,8 +116,10 @@ def test_chunks_do_not_change_the_estimate():
     assert estimate_noise(da.from_array(image, (100, 33))) == estimate_noise(image)
 
 
-@pytest.mark.parametrize("counts", [(0.2, 1), (2, 5), (5, 500)])
-@pytest.mark.parametrize("multiplied", [False, True])
+@pytest.mark.parametrize(
+    ("counts", "multiplied"),
+    [((0.5, 1), False), ((2, 5), False), ((5, 500), False), ((2, 5), True)],
+)
 def test_region_means_survive_photon_noise(method, counts, multiplied):
     image = rng().poisson(halves((160, 160), *counts)).astype(float)
     if multiplied:

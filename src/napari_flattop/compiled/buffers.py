@@ -1,11 +1,12 @@
 """Flat, aligned float32 buffers, in which a step between pixels is one integer."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from napari_flattop.arrays import Float32, Triple
+from napari_flattop.arrays import Float32, Indices, Triple
 from napari_flattop.compiled.simd import LANES
 
 
@@ -14,6 +15,11 @@ def aligned_zeros(size: int, lead: int = 0) -> Float32:
     raw = np.zeros(size + LANES, np.float32)
     start = -(raw.ctypes.data // raw.itemsize + lead) % LANES
     return raw[start : start + size]
+
+
+def whole_vectors(count: int) -> int:
+    """The count, rounded up to fill its last vector."""
+    return -(-count // LANES) * LANES
 
 
 def taps(radius: Triple) -> tuple[tuple[int, ...], ...]:
@@ -54,6 +60,15 @@ class Strides:
     def origin(self) -> int:
         """The flat index of the core's first pixel."""
         return self.halo[0] * self.plane + self.halo[1] * self.row + self.halo[2]
+
+    def lines(self, planes: Sequence[int], rows: Sequence[int], colours: int = 1) -> Indices:
+        """The flat distance to each of these rows, in each of these planes and colours."""
+        grid = np.ix_(range(colours), planes, rows)
+        return np.ravel(grid[0] * self.volume + grid[1] * self.plane + grid[2] * self.row)
+
+    def distances(self, offsets: Indices) -> Indices:
+        """Offsets (n, 3) as flat distances."""
+        return offsets @ np.array([self.plane, self.row, 1])
 
     def zeros(self) -> Float32:
         return aligned_zeros(self.shape[0] * self.volume + self.row, self.origin)

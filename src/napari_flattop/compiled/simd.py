@@ -69,12 +69,12 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     """One number in every lane."""
+    return vector(types.float32), lambda _c, builder, _s, args: _broadcast(builder, args[0])
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_VECTOR(None), args[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, _INDICES(None))
 
-    return vector(types.float32), emit
+def _broadcast(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INDICES(None))
 
 
 def _llvm(builder: Any, name: str, args: Any) -> Any:
@@ -115,6 +115,33 @@ def where_nan(_: Any, a: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_unordered("uno", args[0], args[0]), *args[1:])
 
     return vector(vector, vector, vector), emit
+
+
+@intrinsic
+def first_lanes(_: Any, value: Any, count: Any) -> Any:
+    """The vector with all but its first ``count`` lanes set to zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kept = builder.icmp_signed("<", _INDICES(list(range(LANES))), _broadcast(builder, args[1]))
+        return builder.select(kept, args[0], _VECTOR(None))
+
+    return vector(vector, types.int32), emit
+
+
+@intrinsic
+def lanes_below(_: Any, a: Any, b: Any) -> Any:
+    """An integer with one bit set for each lane in which ``a < b``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(LANES))
+        return builder.zext(bits, context.get_value_type(types.intp))
+
+    return types.intp(vector, vector), emit
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    return types.intp(types.intp), lambda _c, builder, _s, args: builder.ctpop(args[0])
 
 
 @intrinsic

@@ -1,13 +1,19 @@
 """The denoising methods. Each is a pure function from a padded tile to a tile."""
 
+from napari_flattop.methods.awknn import AWkNN
 from napari_flattop.methods.base import Method
+from napari_flattop.methods.groups import PatchGroups
 from napari_flattop.methods.nlmeans import NLMeans
+from napari_flattop.methods.uinta import UINTA
 
 # By the names that plugin commands and the command line use.
 METHODS: dict[str, Method] = {
     "gauss": NLMeans(kernel="gauss"),
     "chi": NLMeans(kernel="chi"),
     "burr": NLMeans(kernel="burr"),
+    "awknn": AWkNN(),
+    "uinta": UINTA(),
+    "groups": PatchGroups(),
 }
 
-__all__ = ["METHODS", "Method", "NLMeans"]
+__all__ = ["METHODS", "UINTA", "AWkNN", "Method", "NLMeans", "PatchGroups"]

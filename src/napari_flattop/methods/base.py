@@ -4,7 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from napari_flattop.arrays import Float32, Float64, Triple
 from napari_flattop.axes import Layout
 from napari_flattop.compiled.buffers import trim
 from napari_flattop.methods import spectra
-from napari_flattop.parameters import Radius, check_declared
+from napari_flattop.parameters import Radius, check_declared, parameter
 
 MAX_PATCH_PIXELS = 1500
 MAX_WINDOW_PIXELS = 30_000
@@ -27,13 +28,30 @@ class Scene:
     crops: Float32  # (crop, colour, Z, Y, X) from fixed places; NaN where unusable
     levels: Float32 | None  # like the crops: the noise's sigma, if not 1 everywhere
     correlation: tuple[tuple[float, ...], ...]  # of the noise by lag, along Z, Y and X
+    strength: float = 1  # already in the scaling; for what a method fits to the crops themselves
 
     @property
     def spans(self) -> int:
         """How many axes patches really span."""
         return sum(n > 1 for n in self.layout.volume_shape)
 
+    @cached_property
+    def spectrum(self) -> Float64:
+        return spectra.image_spectrum(self.crops, spectra.grid_for(self.layout.volume_shape))
+
+    @cached_property
+    def signal_spectrum(self) -> Float64:
+        # Stabilised noise falls short of 1 at very low counts; the finest detail shows it.
+        finest = tuple(slice(n // 4, n - n // 4 + 1) for n in self.spectrum.shape)
+        floor = min(float(np.median((self.spectrum / self.noise_spectrum)[finest])), 1)
+        return np.maximum(self.spectrum - floor * self.noise_spectrum, 0)
+
     @property
+    def detail(self) -> float:
+        """The share of frequencies at which signal beats noise: 0.05 is dim, 0.5 is crisp."""
+        return float(np.mean(self.signal_spectrum / (self.signal_spectrum + self.noise_spectrum)))
+
+    @cached_property
     def noise_spectrum(self) -> Float64:
         return spectra.noise_spectrum(self.correlation, spectra.grid_for(self.layout.volume_shape))
 
@@ -75,13 +93,14 @@ class Tile:
     """A piece of one channel with its halo, mirrored at the image's borders."""
 
     values: Float32  # (colour, Z, Y, X) with noise of sigma 1; NaN must never be averaged in
-    origin: Triple  # where the core starts in the image
+    origin: Triple  # where its first pixel lies in the image; negative in a mirrored halo
     level: Float32 | None = None  # (colour, Z, Y, X): the noise's sigma, if not 1 everywhere
 
     def trimmed(self, margin: Triple) -> "Tile":
-        """The same core with less halo."""
+        """The tile without a margin."""
         level = None if self.level is None else trim(self.level, margin)
-        return Tile(trim(self.values, margin), self.origin, level)
+        z, y, x = (start + m for start, m in zip(self.origin, margin, strict=True))
+        return Tile(trim(self.values, margin), (z, y, x), level)
 
 
 class TileFilter(Protocol):
@@ -107,12 +126,20 @@ class Method(ABC):
         """Derive what was left out, and fix whatever all tiles must agree on."""
 
 
+def patch_radius_field() -> Any:
+    return parameter("radius", "Pixels from the centre of a patch to its edge.", high=15)
+
+
+def search_radius_field() -> Any:
+    return parameter("radius", "How far to look for similar patches, in pixels.", high=50)
+
+
 def crop_tiles(scene: Scene, halo: Triple) -> Iterator[Tile]:
     """Each crop as an image of its own, mirrored to have a halo."""
     padding = [(0, 0), *((h, h) for h in halo)]
     for n, crop in enumerate(scene.crops):
         level = None if scene.levels is None else np.pad(scene.levels[n], padding, "reflect")
-        yield Tile(np.pad(crop, padding, "reflect"), (0, 0, 0), level)
+        yield Tile(np.pad(crop, padding, "reflect"), (-halo[0], -halo[1], -halo[2]), level)
 
 
 def filter_crops(filter: TileFilter, scene: Scene) -> Float32:

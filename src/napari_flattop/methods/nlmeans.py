@@ -1,16 +1,16 @@
 """Non-local means with flat-top kernels (De Decker 2011)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from napari_flattop.arrays import Float32, Triple
-from napari_flattop.methods.base import Method, Scene, Tile
+from napari_flattop.methods.base import Method, Scene, Tile, patch_radius_field, search_radius_field
 from napari_flattop.methods.kernels import KERNELS, KernelFit, fit_kernel
 from napari_flattop.methods.patch_average import Search, average_patches
-from napari_flattop.methods.prefilter import Prefilter
-from napari_flattop.methods.spots import SpotGuard
+from napari_flattop.methods.prefilter import prefilter_switch
+from napari_flattop.methods.stages import Stages
 from napari_flattop.parameters import Radius, parameter
 
 # The bandwidths that measure best, for the paper's filter and with the prefilter.
@@ -41,12 +41,8 @@ class NLMeans(Method):
     kernel: str = parameter(
         "choice", "How weight falls with patch distance.", "burr", choices=tuple(KERNELS)
     )
-    patch_radius: Radius | None = parameter(
-        "radius", "Pixels from the centre of a patch to its edge.", high=15
-    )
-    search_radius: Radius | None = parameter(
-        "radius", "How far to look for similar patches, in pixels.", high=50
-    )
+    patch_radius: Radius | None = patch_radius_field()
+    search_radius: Radius | None = search_radius_field()
     spatial_sigma: float | None = parameter(
         "number", "Width of the Gaussian that favours near patches, in pixels.", low=0.1
     )
@@ -54,33 +50,23 @@ class NLMeans(Method):
         "number", "Width of the kernel, in noise sigmas.", low=0.01, high=100
     )
     iterations: int = parameter("integer", "Steps toward the mode.", default=1, low=1, high=20)
-    prefilter: bool = parameter(
-        "switch",
-        "First take off noise at frequencies without signal. Off is the paper's filter.",
-        True,
-    )
+    prefilter: bool = prefilter_switch()
 
-    def prepare(self, scene: Scene) -> "_Filter":
-        prefilter = Prefilter.design(scene, self.prefilter)
-        # The noisier the image, the larger the patch that it takes to recognise a match.
+    def prepare(self, scene: Scene) -> Stages:
+        stages = Stages.of(scene, self.prefilter)
         if scene.spans == 3:
-            radius, sigma = 1, 2.0
+            radius, sigma = 1, 2.0 if self.prefilter else 1.5
+        elif self.prefilter:
+            # The noisier the image, the larger the patch that it takes to recognise a match.
+            radius, sigma = 2 + (scene.detail < 0.28) + (scene.detail < 0.11), 5.0
         else:
-            radius, sigma = 2 + (prefilter.detail < 0.28) + (prefilter.detail < 0.11), 5.0
-        if not self.prefilter:
-            radius, sigma = (1, 1.5) if scene.spans == 3 else (3, 3.5)
+            radius, sigma = 3, 3.5
         patch = scene.patch(self.patch_radius, radius)
         pixels = scene.layout.colours * math.prod(2 * r + 1 for r in patch)
         bandwidth = self.bandwidth or _BANDWIDTHS[self.kernel][self.prefilter]
-        return _Filter(
-            prefilter,
-            patch,
-            self._search(scene, sigma),
-            fit_kernel(self.kernel, prefilter.freedom(patch)),
-            2 * bandwidth**2 * pixels,
-            self.iterations,
-            SpotGuard.of(scene) if self.prefilter else None,
-        )
+        fit = fit_kernel(self.kernel, stages.prefilter.freedom(patch))
+        average = Average(patch, self._search(scene, sigma), fit, 2 * bandwidth**2 * pixels)
+        return replace(stages, passes=(average,) * self.iterations)
 
     def _search(self, scene: Scene, usual_sigma: float) -> Search:
         """The user's whole box, or else the ball in which the spatial weight matters."""
@@ -99,26 +85,19 @@ class NLMeans(Method):
 
 
 @dataclass(frozen=True)
-class _Filter:
-    prefilter: Prefilter
+class Average:
+    """One iteration of Eq. 5."""
+
     patch: Triple
     search: Search
     fit: KernelFit
-    unit_distance: float  # the patch distance at which u is 1, for noise of variance 1
-    iterations: int
-    guard: SpotGuard | None
+    unit_distance: float  # the patch distance at which the kernel's u is 1
 
     @property
     def halo(self) -> Triple:
-        around = np.add(self.prefilter.halo, self.guard.halo if self.guard else 0)
-        z, y, x = (around + np.multiply(self.iterations, self.search.halo(self.patch))).tolist()
-        return z, y, x
+        return self.search.halo(self.patch)
 
-    def __call__(self, original: Tile) -> Float32:
-        guide, tile = self.prefilter.apply(original)
-        scale = np.float32((self.unit_distance * self.prefilter.guide_variance) ** -0.5)
+    def __call__(self, guide: Float32, tile: Tile) -> Tile:
+        guide = guide * np.float32(self.unit_distance**-0.5)
         gap = 2 / self.unit_distance  # a missing pixel matches, but for the noise
-        for _ in range(self.iterations):
-            tile = average_patches(tile, guide * scale, self.patch, self.search, self.fit, gap)
-            guide = tile.values
-        return self.guard.apply(original, tile.values) if self.guard else tile.values
+        return average_patches(tile, guide, self.patch, self.search, self.fit, gap)

@@ -5,6 +5,7 @@ patches are compared on a filtered guide, and a more lightly filtered image is a
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +17,20 @@ from napari_flattop.compiled.jit import compiled
 from napari_flattop.compiled.simd import LANES, fma, load, splat, store, where_less
 from napari_flattop.methods import spectra
 from napari_flattop.methods.base import Scene, Tile
+from napari_flattop.parameters import parameter
 
 # Each filter is signal / (signal + share · noise); a share of 1 is Wiener's.
 _GUIDE_SHARE, _VALUE_SHARE = 0.3, 0.08
 _LEAST_SIGNAL = 0.02  # of the noise's power: rare features hardly show in a mean spectrum
 _FOREIGN = 30.0  # sigmas; a neighbour further off than this belongs to something else
+
+
+def prefilter_switch() -> Any:
+    """The parameter by which a method gives its paper's literal filter."""
+    text = (
+        "Filter out bands without signal first, and protect dim spots. Off is the paper's filter."
+    )
+    return parameter("switch", text, True)
 
 
 @dataclass(frozen=True)
@@ -31,7 +41,6 @@ class Prefilter:
     taps: Float32  # (n, 2): for the guide and for the values, on neighbour minus pixel
     covariance: Float64  # of the guide's noise, by lag
     removed_variance: float  # of what the value filter takes off pure noise
-    detail: float  # the share of frequencies at which signal beats noise
     colour_freedom: float  # how many colours have noise of their own
 
     @classmethod
@@ -41,12 +50,8 @@ class Prefilter:
         noise = scene.noise_spectrum
         if not enabled:
             nothing = np.empty((0, 3), np.intp), np.empty((0, 2), np.float32)
-            return cls(*nothing, fft.ifftn(noise).real, 0, 1, scene.layout.colours)
-        power = spectra.image_spectrum(scene.crops, grid)
-        # Stabilised noise falls short of 1 at very low counts; the finest detail shows it.
-        finest = tuple(slice(n // 4, n - n // 4 + 1) for n in grid)
-        floor = min(float(np.median((power / noise)[finest])), 1)
-        signal = np.maximum(power - floor * noise, 0)
+            return cls(*nothing, fft.ifftn(noise).real, 0, scene.layout.colours)
+        power, signal = scene.spectrum, scene.signal_spectrum
         ratio = (signal + _LEAST_SIGNAL) / noise
         offsets, _ = scene.window(None, 2.1 if scene.spans == 3 else 3.2)
         offsets = offsets[offsets.any(axis=1)]
@@ -59,7 +64,6 @@ class Prefilter:
             taps.astype(np.float32),
             fft.ifftn((1 + guide) ** 2 * noise).real,
             float(np.mean(values**2 * noise)),
-            float(np.mean(signal / (signal + noise))),
             _colour_freedom(scene.crops),
         )
 
@@ -83,16 +87,14 @@ class Prefilter:
             return tile.values, tile
         z, y, x = (max(h - 1, 0) for h in self.halo)
         strides = Strides(tile.values.shape, (z, y, x))
-        steps = np.array([strides.plane, strides.row, 1])
         values, guide, change = strides.flatten(tile.values), strides.zeros(), strides.zeros()
-        colours = strides.origin + strides.volume * np.arange(len(tile.values))
-        planes = np.add.outer(colours, strides.plane * np.arange(strides.core[0])).ravel()
-        rows = np.add.outer(planes, strides.row * np.arange(strides.core[1])).ravel()
-        _convolve(values, rows, strides.core[2], self.offsets @ steps, self.taps, guide, change)
+        depth, height, width = strides.core
+        rows = strides.origin + strides.lines(range(depth), range(height), len(tile.values))
+        _convolve(values, rows, width, strides.distances(self.offsets), self.taps, guide, change)
         inner = tile.trimmed(self.halo)
         expected = 1.2 * self.removed_variance * (1 if inner.level is None else inner.level**2)
         values = inner.values + _restrained(strides.inside(change), self.halo, expected)
-        return trim(strides.padded(guide), self.halo), Tile(values, tile.origin, inner.level)
+        return trim(strides.padded(guide), self.halo), Tile(values, inner.origin, inner.level)
 
 
 def _fit(response: Float64, power: Float64, offsets: NDArray[np.intp]) -> Float64:

@@ -14,15 +14,15 @@ from napari_flattop.compiled.buffers import sum_of_neighbours, trim
 from napari_flattop.methods import spectra
 from napari_flattop.methods.base import Scene, Tile
 
-# Standard errors of a small sum of what was removed. Between these, a growing share returns.
-_CHANCE, _CERTAIN = 3.0, 4.5
+# Standard errors of a small sum of what was removed. From one to the other, more of it returns.
+_CHANCE, _CERTAIN = 3.5, 5.5
 
 
 @dataclass(frozen=True)
 class SpotGuard:
     """Compares a result with its input over each pixel's direct neighbours."""
 
-    halo: Triple
+    radius: Triple
     standard_error: float  # of the sum of the noise over those
 
     @classmethod
@@ -33,14 +33,21 @@ class SpotGuard:
         variance = (spectra.pair_counts((z, y, x), covariance.shape) * covariance).sum()
         return cls((z, y, x), float(np.sqrt(variance)))
 
+    @property
+    def halo(self) -> Triple:
+        z, y, x = (2 * r for r in self.radius)
+        return z, y, x
+
     def apply(self, tile: Tile, result: Float32) -> Float32:
         """The result without this guard's halo. The tile may have any wider one."""
         z, y, x = (np.subtract(tile.values.shape, result.shape)[1:] // 2).tolist()
         tile = tile.trimmed((z, y, x))
         removed = tile.values - result
         removed[np.isnan(removed)] = 0
-        excess = np.abs(
-            sum_of_neighbours(removed if tile.level is None else removed / tile.level, self.halo)
+        sums = sum_of_neighbours(
+            removed if tile.level is None else removed / tile.level, self.radius
         )
-        share: Float32 = (excess / np.float32(self.standard_error) - _CHANCE) / (_CERTAIN - _CHANCE)
-        return trim(result, self.halo) + share.clip(0, 1) * trim(removed, self.halo)
+        evidence = (np.abs(sums) / np.float32(self.standard_error) - _CHANCE) / (_CERTAIN - _CHANCE)
+        # Evidence peaks at a spot's middle, and counts for all the pixels that gave it.
+        share = sum_of_neighbours(evidence.clip(0).astype(np.float32), self.radius).clip(max=1)
+        return np.asarray(trim(result, self.halo) + share * trim(removed, self.halo))

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,6 +14,7 @@ from napari_flattop.job import Job
 from napari_flattop.methods import NLMeans
 from napari_flattop.methods.base import Scene, crop_tiles
 from napari_flattop.methods.kernels import KERNELS
+from napari_flattop.methods.nlmeans import Average
 from napari_flattop.noise import NoiseModel
 from napari_flattop.sampling import draw_sample
 
@@ -44,11 +46,12 @@ class Diagnosis:
         means = method if isinstance(method, NLMeans) else NLMeans()
         grid, weights = np.linspace(0, 4, 201), {}
         for kernel in KERNELS:
-            prepared = dataclasses.replace(means, kernel=kernel).prepare(scene)
+            stages = dataclasses.replace(means, kernel=kernel).prepare(scene)
+            prepared = cast(Average, stages.passes[0])
             pixels = layout.colours * np.prod([2 * r + 1 for r in prepared.patch])
             weights[kernel] = prepared.fit.weights(grid**2 * pixels / prepared.unit_distance)
         # The kernels share their patch, and the lightly filtered image on which it is compared.
-        prefilter = prepared.prefilter
+        prefilter = stages.prefilter
         guides = np.stack([prefilter.apply(tile)[0] for tile in crop_tiles(scene, prefilter.halo)])
         sigmas = np.sqrt(prefilter.guide_variance) * (1 if scene.levels is None else scene.levels)
         sigmas = np.broadcast_to(sigmas, guides.shape)

@@ -1,0 +1,80 @@
+"""Score every method on real noisy pairs, Set12 and the brain template, beside recorded peers."""
+
+import csv
+from collections import defaultdict
+
+import imageio.v3 as iio
+import numpy as np
+from common import arguments, brain, psnr, set12, table, with_noise
+
+from napari_flattop import Rician, denoise, score
+from napari_flattop.methods import METHODS
+
+
+def peers(data, wanted):
+    """{peer: {case: dB}} from the data folder's peers.csv."""
+    scores = defaultdict(dict)
+    with (data / "peers.csv").open() as file:
+        for row in csv.DictReader(file):
+            if row["set"] == wanted:
+                scores[row["peer"]][row["case"]] = float(row["dB"])
+    return scores
+
+
+def pairs(data, names):
+    gains = defaultdict(dict)
+    for path in sorted((data / "pairs").glob("*_noisy.*")):
+        noisy = iio.imread(path).astype(float)
+        clean = iio.imread(path.with_name(path.name.replace("_noisy", "_gt"))).astype(float)
+        clean = np.polyval(np.polyfit(clean.ravel(), noisy.ravel(), 1), clean)
+        for name in names:
+            gain = psnr(denoise(noisy, METHODS[name]), clean) - psnr(noisy, clean)
+            gains[name][path.stem.removesuffix("_noisy")] = gain
+    gains |= peers(data, "pairs")
+    blur = gains["blur_oracle"]
+    rows = [
+        [name, np.mean(list(cases.values())), min(cases[case] - blur[case] for case in blur)]
+        for name, cases in gains.items()
+    ]
+    table(["Real pairs, blind", "Mean gain (dB)", "Worst against the best blur"], rows)
+
+
+def natural(data, names):
+    images, sigmas = set12(data), (15, 25, 50)
+
+    def scores(method, sigma, given):
+        results = (denoise(with_noise(i, sigma), method, noise=given) for i in images)
+        _, decibels, ssim = np.mean(
+            [score(r, i, 255) for r, i in zip(results, images, strict=True)], 0
+        )
+        return f"{decibels:.2f} / {ssim:.3f}"
+
+    rows = [[name, *(scores(METHODS[name], s, s) for s in sigmas)] for name in names]
+    rows.append([f"{names[0]}, blind", *(scores(METHODS[names[0]], s, None) for s in sigmas)])
+    rows += [[peer, *cases.values()] for peer, cases in peers(data, "natural").items()]
+    table(["Set12, PSNR / SSIM", *(f"sigma {s}" for s in sigmas)], rows)
+
+
+def volume(data, names):
+    clean = brain(data)
+    gaussian, rician = with_noise(clean, 15), with_noise(clean, 15, rician=True)
+    cases = [(gaussian, 15), (rician, Rician(15)), (rician, Rician())]
+    rows = [
+        [
+            name,
+            *(psnr(denoise(x, METHODS[name], noise=noise), clean, clean > 0) for x, noise in cases),
+        ]
+        for name in names
+    ]
+    rows += [[peer, *cases.values(), ""] for peer, cases in peers(data, "brain").items()]
+    table(["`brain`, PSNR", "Gaussian", "Rician", "Rician, blind"], rows)
+
+
+if __name__ == "__main__":
+    parser = arguments(__doc__)
+    parser.add_argument(
+        "--methods", nargs="+", default=["burr", "chi", "gauss", "awknn", "uinta", "groups"]
+    )
+    options = parser.parse_args()
+    for benchmark in (pairs, natural, volume):
+        benchmark(options.data, options.methods)
