@@ -150,7 +150,7 @@ class Job:
 def _largest_tile(layout: Layout) -> tuple[int, ...]:
     """Large enough that halos cost little; small frames are taken several at a time."""
     depth, height, width = layout.volume_shape
-    tile = list(layout.in_image((1, 512, 512) if depth == 1 else (96, 128, 256), 1))
+    tile = list(layout.in_image((1, 1024, 512) if depth == 1 else (96, 128, 256), 1))
     if letters := layout.batch_axes.replace("C", ""):
         tile[layout.axes.index(letters[-1])] = max(2**18 // (depth * height * width), 1)
     return tuple(tile)

@@ -64,11 +64,11 @@ class Strides:
     def lines(self, planes: Sequence[int], rows: Sequence[int], colours: int = 1) -> Indices:
         """The flat distance to each of these rows, in each of these planes and colours."""
         grid = np.ix_(range(colours), planes, rows)
-        return np.ravel(grid[0] * self.volume + grid[1] * self.plane + grid[2] * self.row)
+        return np.asarray(grid[0] * self.volume + grid[1] * self.plane + grid[2] * self.row).ravel()
 
     def distances(self, offsets: Indices) -> Indices:
         """Offsets (n, 3) as flat distances."""
-        return offsets @ np.array([self.plane, self.row, 1])
+        return np.asarray(offsets @ [self.plane, self.row, 1])
 
     def zeros(self) -> Float32:
         return aligned_zeros(self.shape[0] * self.volume + self.row, self.origin)
@@ -91,7 +91,9 @@ def sum_of_neighbours(tile: Float32, margin: Triple) -> Float32:
     """Sums of three along the axes whose margin is 1, in a fixed order; the margin is used up."""
     for axis in np.flatnonzero(margin) - 3:
         lines = tile.swapaxes(0, axis)
-        tile = (lines[:-2] + lines[1:-1] + lines[2:]).swapaxes(0, axis)
+        sums = lines[:-2] + lines[1:-1]
+        sums += lines[2:]
+        tile = sums.swapaxes(0, axis)
     return tile
 
 

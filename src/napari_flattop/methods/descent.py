@@ -44,7 +44,7 @@ class Step:
 
     @property
     def _radius(self) -> Indices:
-        return np.array(self.search.size) // 2
+        return np.array([n // 2 for n in self.search.size])
 
     @property
     def _moved(self) -> Indices:

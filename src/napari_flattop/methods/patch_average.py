@@ -30,9 +30,9 @@ from napari_flattop.compiled.simd import (
 from napari_flattop.methods.base import Tile
 from napari_flattop.methods.kernels import KernelFit, finish_weight, start_weight
 
-Taps = tuple[int, ...]
+Taps = tuple[int, ...]  # only its length counts, which numba compiles in
 _GROUP = 11  # offsets per pass over the accumulators
-_BAND = 16  # rows per step; with the group, sized to stay in the processor's cache
+_BAND = 24  # rows per step; with the group, sized to stay in the processor's cache
 
 
 class Search(NamedTuple):
@@ -77,7 +77,7 @@ class _Job(NamedTuple):
     row: int
     plane: int
     volume: int
-    colours: int
+    colours: Taps
     is_uneven: bool  # whether there are gaps, or the noise level varies
     gap_distance: float
     z_taps: Taps
@@ -102,7 +102,7 @@ def average_patches(
         strides.zeros(),
         strides.zeros(),
         *(strides.row, strides.plane, strides.volume),
-        len(guide),
+        (0,) * len(guide),
         is_uneven,
         gap_distance,
         *taps(patch),
@@ -189,7 +189,7 @@ def _sum_differences(
         window, at = load_window(y_sums, x * len(job.y_taps), job.y_taps), x
         for _ in range(size[0]):
             square = _squared_difference(job, start + at, offset)
-            for colour in range(1, job.colours):
+            for colour in range(1, len(job.colours)):
                 square += _squared_difference(job, start + at + colour * job.volume, offset)
             window = slide(window, square)
             store(band, at, _sum_along_z(job, z_sums, z_start + at, window[-1]))
@@ -267,7 +267,7 @@ def _accumulate(
     step = offsets[first + min(count - 1, 1), 2] - dx
     skip = is_right * abs(dx)
     next_band = _BAND * job.row + is_right * sign * step
-    for colour in range(job.colours):
+    for colour in range(len(job.colours)):
         for y in range(rows[0], rows[1]):
             for at in range(y * job.row, y * job.row + width, LANES):
                 pixel = start + colour * job.volume + at

@@ -47,7 +47,9 @@ class SpotGuard:
         sums = sum_of_neighbours(
             removed if tile.level is None else removed / tile.level, self.radius
         )
-        evidence = (np.abs(sums) / np.float32(self.standard_error) - _CHANCE) / (_CERTAIN - _CHANCE)
+        evidence = np.abs(sums) * np.float32(1 / self.standard_error)
+        evidence -= _CHANCE
+        np.maximum(evidence, 0, out=evidence)
         # Evidence peaks at a spot's middle, and counts for all the pixels that gave it.
-        share = sum_of_neighbours(evidence.clip(0).astype(np.float32), self.radius).clip(max=1)
+        share = np.minimum(sum_of_neighbours(evidence, self.radius) / (_CERTAIN - _CHANCE), 1)
         return np.asarray(trim(result, self.halo) + share * trim(removed, self.halo))

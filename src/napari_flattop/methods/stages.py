@@ -42,8 +42,8 @@ class Stages:
 
     @property
     def halo(self) -> Triple:
-        around = np.add(self.prefilter.halo, self.guard.halo if self.guard else 0)
-        z, y, x = np.sum([around, *(each.halo for each in self.passes)], axis=0).tolist()
+        halos = [self.prefilter.halo, *(each.halo for each in self.passes)]
+        z, y, x = np.sum([*halos, self.guard.halo] if self.guard else halos, axis=0).tolist()
         return z, y, x
 
     def __call__(self, original: Tile) -> Float32:
