@@ -70,10 +70,15 @@ class ChannelFilter:
         scaled = np.stack(
             [s.forward(v, m) for s, v, m in zip(self.scalings, volume, masks, strict=True)]
         )
-        inner = relative(core, window)
-        usable = ~np.isnan(scaled[:, *inner])
+        usable = ~np.isnan(scaled[:, *relative(core, window)])
         if not usable.any():
             return
+        # Only the box around the usable pixels needs any work.
+        box = _bounding_box(usable)
+        core = tuple(
+            slice(c.start + b.start, c.start + b.stop) for c, b in zip(core, box, strict=True)
+        )
+        usable, out = usable[:, *box], out[:, *box]
         halo = self.filter.halo
         sides = zip(core, halo, self.layout.volume_shape, strict=True)
         pixels = [_mirrored(np.arange(c.start - h, c.stop + h), n) for c, h, n in sides]
@@ -87,6 +92,12 @@ class ChannelFilter:
         for colour, scaling in enumerate(self.scalings):
             restored = scaling.backward(result[colour], None if level is None else level[colour])
             np.copyto(out[colour], _rounded(restored, out.dtype), "unsafe", usable[colour])
+
+
+def _bounding_box(flags: NDArray[np.bool_]) -> Window:
+    """Along Z, Y and X, over all colours."""
+    spans = (np.flatnonzero(flags.any(axis=others)) for others in [(0, 2, 3), (0, 1, 3), (0, 1, 2)])
+    return tuple(slice(int(span[0]), int(span[-1]) + 1) for span in spans)
 
 
 def _level(models: Sequence[NoiseModel], layout: Layout, pixels: list[NDArray[np.intp]]) -> Float32:

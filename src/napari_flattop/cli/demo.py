@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from napari_flattop import denoise
-from napari_flattop.plugin import samples
 
 PICTURE = Path("flattop-demo.png")
 _CAPTION, _GAP = 32, 8  # pixels
@@ -47,7 +46,9 @@ def _open_napari() -> None:
 def _write_picture() -> None:
     from PIL import Image, ImageDraw
 
-    noisy = samples.noisy_cells_2d()
+    from napari_flattop.plugin.samples import noisy_cells_2d
+
+    noisy = noisy_cells_2d()
     denoised = denoise(noisy)
     height, width = noisy.shape
     picture = Image.new("L", (2 * width + _GAP, height + _CAPTION), "white")

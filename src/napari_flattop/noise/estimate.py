@@ -6,6 +6,7 @@ those blocks and another is measured, so that choosing does not bias the measure
 
 import dataclasses
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -76,13 +77,13 @@ class _Fitter:
     known_flat: bool
     spectrum: Float64
 
-    @property
+    @cached_property
     def order(self) -> Float64:
         """Ranks the coefficients by how little structure reaches them."""
         frequencies = self.blocks.frequencies
         return np.asarray(frequencies.sum(axis=0) + 0.3 * frequencies.min(axis=0))
 
-    @property
+    @cached_property
     def bands(self) -> tuple[Flags, Flags]:
         """The low frequencies that show structure, and the highest that still hold noise."""
         order = self.order
@@ -103,8 +104,11 @@ class _Fitter:
             law = np.maximum(law, 0.25 * np.percentile(measured[measured > 0], 2))
             if attempt in (1, 2) and not self.known_flat:
                 level, factors = self._level(measured / law, texture / law, freedom)
-            if attempt < 3 and len(blocks) > 8:
-                flat = self._flat(texture / (law * factors), harmless)
+            if attempt == 3 or len(blocks) <= 8:
+                break
+            flat, before = self._flat(texture / (law * factors), harmless), flat
+            if attempt and level is None and np.mean(flat != before) < 0.02:
+                break  # settled
         return _Fit(
             dataclasses.replace(model, level=level), measured / factors, law * factors, flat
         )

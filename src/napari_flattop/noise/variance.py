@@ -42,11 +42,14 @@ def fit_line(means: Float64, variances: Float64, freedom: float) -> tuple[float,
     kept = np.concatenate([cell[:: len(cell) // 200 + 1] for cell in members])
     kept = kept[means[kept].argsort(kind="stable")]
     means, variances = means[kept], variances[kept]
-    groups = np.array_split(np.arange(len(kept)), min(len(kept) // 4 + 1, 16))
-    points = np.array([[np.median(means[g]), np.median(variances[g])] for g in groups])
+    count = min(len(kept) // 4 + 1, 16)
+    groups = (
+        np.linspace(0, len(kept) - 1, len(kept) // count * count).astype(int).reshape(count, -1)
+    )
+    points = np.median([means[groups], variances[groups]], axis=2).T
     lines = [
         (gain := (v2 - v1) / (m2 - m1), v1 - gain * m1)
-        for (m1, v1), (m2, v2) in itertools.combinations(points, 2)
+        for (m1, v1), (m2, v2) in itertools.combinations(points.tolist(), 2)
         if m2 > m1 and v2 > v1
     ]
     if not lines or constant == 0:
@@ -61,13 +64,19 @@ def fit_line(means: Float64, variances: Float64, freedom: float) -> tuple[float,
     freedom = min(freedom, 1 / max(float(np.median(np.abs(residuals))), 1e-3) ** 2)
     centre, spread = np.median(means), np.ptp(points[:, 0])
     terms = np.stack([(means - centre) / spread, np.ones(len(means))], axis=1)
+    steps = [(gain, intercept)]
     for _ in range(5):
         expected = np.maximum(gain * means + intercept, floor)
         weights = _plausible(variances, expected, freedom) / expected
         slope, middle = np.linalg.lstsq(terms * weights[:, None], variances * weights)[0]
         gain, intercept = slope / spread, middle - slope / spread * centre
-    expected = np.maximum(gain * means + intercept, floor)
-    improvement = _deviance(variances, constant, freedom) - _deviance(variances, expected, freedom)
+        steps.append((gain, intercept))
+    # On a curve that bends upward the darkest blocks drag the line down; then keep an earlier one.
+    fits = np.maximum(np.array(steps) @ [means, np.ones(len(means))], floor)
+    deviances = _deviance(variances, fits, freedom)
+    best = -1 if deviances[-1] < 1.1 * deviances.min() else int(deviances.argmin())
+    (gain, intercept), expected = steps[best], fits[best]
+    improvement = _deviance(variances, constant, freedom) - deviances[best]
     darkest, brightest = np.percentile(expected, [1, 99.5])
     if gain > 0 and improvement > _SIGNIFICANT and brightest > 1.3 * darkest:
         return float(gain), float(intercept)

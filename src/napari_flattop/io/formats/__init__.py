@@ -36,7 +36,7 @@ def module(name: str) -> ModuleType:
         return importlib.import_module(f"{__name__}.{name}")
     except ModuleNotFoundError as error:
         raise ValueError(
-            f"this format needs {error.name}: pip install 'napari-flattop[all]'"
+            f"this format needs {error.name}, which comes with napari-flattop's extra 'all'"
         ) from error
 
 

@@ -1,0 +1,70 @@
+"""The manual's examples run, its links lead somewhere, and its reference is current."""
+
+import glob
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+import tifffile
+from file_cases import noisy, pixels, save_dicom, save_zarr
+from napari.layers import Image, Labels
+
+from napari_flattop import Settings
+from napari_flattop.cli import main
+from napari_flattop.io import open_image
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_examples(page):
+    image, stack = noisy((64, 64)), noisy((6, 32, 32))
+    for name in ("cells.tif", "more.tif"):
+        tifffile.imwrite(name, stack)
+    save_zarr("lightsheet.zarr", noisy((512, 16, 16)), (64, 16, 16))
+    given = {"image": image, "stack": stack, "layer": Image(image)}
+    given["labels_layer"] = Labels(np.ones(image.shape, int))
+    for block in blocks(page, "python"):
+        if "SLURMCluster" not in block:
+            exec(block, given)
+
+
+def test_the_tutorials_jobs():
+    Path("raw").mkdir()
+    calibration = {"resolution": (5, 5), "metadata": {"axes": "ZCYX", "spacing": 1, "unit": "um"}}
+    tifffile.imwrite("raw/a.tif", noisy((5, 2, 32, 32)), imagej=True, **calibration)
+    Settings(axes="ZYX", strength=1.1).save("settings.json")
+    for z in range(5):
+        save_dicom(Path(f"dicom_folder/{z}.dcm"), noisy((32, 32), seed=z), 2.0 * z)
+    tifffile.imwrite("movie.tif", noisy((8, 32, 32)))
+    for block in blocks(ROOT / "docs" / "tutorial.md", "sh"):
+        words = shlex.split(block)[1:]
+        assert main([path for word in words for path in glob.glob(word) or [word]]) == 0  # noqa: PTH207
+    assert pixels(open_image("results/a_denoised.tif"))[..., :12].std() < 10
+    assert nibabel.load("scan.nii.gz").header.get_zooms() == (0.75, 0.5, 2)
+    assert open_image("movie_denoised.tif").record["settings"]["along"] == "TYX"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_parameter_reference_is_current():
+    script = runpy.run_path(ROOT / "scripts" / "parameters.py")
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"]()
