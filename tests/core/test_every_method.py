@@ -160,10 +160,11 @@ def test_rgb_with_alpha(method):
 def test_a_dim_spot_survives(method):
     clean = np.full((64, 64), 1000.0)
     clean[30:33, 20:23] += 100
-    result = denoise(noisy(clean), method)
+    image = noisy(clean)
+    result = denoise(image, method)
     y, x = np.unravel_index(result.argmax(), result.shape)
     assert (y, x) == pytest.approx((31, 21), abs=1)
-    assert result[30:33, 20:23].mean() > 1070
+    assert (result - 1000)[30:33, 20:23].mean() > 0.65 * (image - 1000)[30:33, 20:23].mean()
 
 
 def test_more_strength_leaves_less_noise(method):

@@ -150,7 +150,7 @@ def test_a_killed_run_resumes_to_the_identical_result(tmp_path, source, expected
     assert not output.exists()
 
     assert main(["denoise", str(source), "-o", str(output), "--settings", str(settings)]) == 0
-    assert 5 <= int(re.search(r"resuming after (\d+) of 15", capsys.readouterr().err)[1]) < 15
+    assert 5 <= int(re.search(r"resuming after (\d+) of 10", capsys.readouterr().err)[1]) < 10
     denoise_file(source, tmp_path / "whole.zarr", QUICK)
     assert contents(output) == contents(tmp_path / "whole.zarr")
     np.testing.assert_array_equal(open_image(output).data, expected)
@@ -267,7 +267,7 @@ def test_a_cluster_finishes_although_a_worker_dies(tmp_path, monkeypatch, source
         before = cluster.scheduler.n_tasks
         command = [source, "-o", tmp_path / "out.nii", "--settings", tmp_path / "settings.json"]
         assert main(["denoise", *map(str, command), "--scheduler", cluster.scheduler_address]) == 0
-        assert before >= 15
-        assert cluster.scheduler.n_tasks >= before + 15
+        assert before >= 10
+        assert cluster.scheduler.n_tasks >= before + 10
     np.testing.assert_array_equal(open_image(tmp_path / "out.zarr").data, expected)
     np.testing.assert_array_equal(open_image(tmp_path / "out.nii").data, expected)
