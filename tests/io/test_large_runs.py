@@ -27,7 +27,7 @@ from napari_flattop.job import Job
 from napari_flattop.tiling import Cancelled
 
 QUICK = Settings(NLMeans(patch_radius=1, search_radius=1), noise=20)
-WIDE = noisy((1100, 2100))  # 15 tiles
+WIDE = noisy((1100, 2100))  # 10 tiles
 
 
 @pytest.fixture(scope="module")
