@@ -45,6 +45,18 @@ def test_tiff_flavours_give_the_same_pixels(tmp_path, monkeypatch, options, whol
     np.testing.assert_array_equal(image.lazy()[1:, 4], STACK[1:, 4])
 
 
+@pytest.mark.parametrize("planar", ["contig", "separate"])
+@pytest.mark.parametrize("layout", [{"tile": (16, 32)}, {"rowsperstrip": 7}])
+def test_large_colour_pages_are_read_in_parts(tmp_path, monkeypatch, planar, layout):
+    monkeypatch.setattr(tiff, "_DECODED_WHOLE", 0)
+    values = STACK[:3] if planar == "separate" else np.moveaxis(STACK[:3], 0, -1)
+    options = {"photometric": "rgb", "planarconfig": planar, "compression": "zlib"}
+    tifffile.imwrite(tmp_path / "a.tif", values, **options, **layout)
+    np.testing.assert_array_equal(
+        open_image(tmp_path / "a.tif").data[1:, 9:, 2:], values[1:, 9:, 2:]
+    )
+
+
 def test_planes_appended_one_by_one_are_a_stack(tmp_path):
     for plane in STACK:
         tifffile.imwrite(tmp_path / "a.tif", plane, append=True)

@@ -20,7 +20,8 @@ def test_first_view_says_how_the_image_is_read(window, widget, planned):
         units=("s", "pixel", "um", "um", "um"),
     )
     plan = planned()
-    assert widget.reading.text().splitlines() == [
+    # pint's releases differ in which of the two mu characters they print.
+    assert widget.reading.text().replace("\u03bc", "µ").splitlines() == [
         "2 T × 2 C × 6 Z × 40 Y × 48 X, uint16",
         "Voxels of 2 × 0.3 × 0.3 µm",
         "Denoised in 3D; each time point and channel separately",

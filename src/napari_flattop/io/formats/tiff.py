@@ -1,5 +1,6 @@
 """TIFF files: plain, ImageJ and OME, in one file or several."""
 
+import itertools
 import logging
 import math
 import struct
@@ -14,14 +15,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
-import zarr
 from numpy.typing import NDArray
 
-from napari_flattop.arrays import Array, Window
+from napari_flattop.arrays import Array, Window, extent, overlap, relative
 from napari_flattop.io.errors import blaming, check_fits_memory, check_length
 from napari_flattop.io.formats import chosen, ending_of, in_order, tiff_metadata, write_slabs
 from napari_flattop.io.image import UNKNOWN, Image
-from napari_flattop.io.lazy import LazyArray, Raw, Stack, stored_chunks
+from napari_flattop.io.lazy import LazyArray, Raw, Stack, reorder, stored_chunks
 from napari_flattop.io.record import SOFTWARE
 
 _DECODED_WHOLE = 2**25  # bytes; a larger page is read by its strips or tiles
@@ -33,10 +33,17 @@ class _CompressedPage(LazyArray):
         keyframe = page.keyframe
         self.path, self.offset = path, page.offset
         self.in_parts = keyframe.nbytes > _DECODED_WHOLE and math.prod(keyframe.chunked) > 1
-        chunks = keyframe.shape
-        if self.in_parts:
-            with _segments(page) as array:
-                chunks = array.chunks
+        # Strips and tiles are counted over separate samples (s), Z, Y, X and interleaved ones.
+        self.axes = keyframe.axes.replace("S", "s") if keyframe.shaped[0] > 1 else keyframe.axes
+        rows = keyframe.tilelength or keyframe.rowsperstrip
+        self.segment = (
+            1,
+            keyframe.tiledepth,
+            rows,
+            keyframe.tilewidth or keyframe.imagewidth,
+            keyframe.shaped[4],
+        )
+        chunks = reorder(self.segment, "sZYXS", self.axes, 1) if self.in_parts else keyframe.shape
         check_fits_memory(math.prod(chunks) * keyframe.dtype.itemsize)
         super().__init__(keyframe.shape, keyframe.dtype, chunks)
 
@@ -46,14 +53,31 @@ class _CompressedPage(LazyArray):
             page = tifffile.TiffPage(file, 0)
             if not self.in_parts:
                 return page.asarray(maxworkers=1)[window]
-            with _segments(page) as array:
-                return np.asarray(array[window])
+            wanted = reorder(window, self.axes, "sZYXS", slice(0, 1))
+            return self._decoded(page, wanted).reshape(extent(window))
 
-
-@contextmanager
-def _segments(page: Any) -> Iterator[Any]:
-    with page.aszarr() as store:
-        yield zarr.open_array(store, mode="r")
+    def _decoded(self, page: Any, window: Window) -> NDArray[Any]:
+        """Not through tifffile's Zarr store, which some releases of zarr cannot read."""
+        counts = [math.ceil(n / side) for n, side in zip(page.shaped, self.segment, strict=True)]
+        sides = zip(window, self.segment, strict=True)
+        cells = itertools.product(*(range(w.start // n, math.ceil(w.stop / n)) for w, n in sides))
+        values, handle = np.full(extent(window), page.nodata, self.dtype), page.parent.filehandle
+        for cell in cells:
+            index = int(np.ravel_multi_index(cell, counts))
+            if not page.databytecounts[index]:
+                continue  # a sparse file
+            handle.seek(page.dataoffsets[index])
+            stored = handle.read(page.databytecounts[index])
+            segment = page.decode(
+                stored, index, jpegtables=page.jpegtables, jpegheader=page.jpegheader
+            )[0][None]
+            place = tuple(
+                slice(i * n, i * n + size)
+                for i, n, size in zip(cell, self.segment, segment.shape, strict=True)
+            )
+            shared = overlap(place, window)
+            values[relative(shared, window)] = segment[relative(shared, place)]
+        return values
 
 
 class _Coloured(LazyArray):
@@ -73,7 +97,9 @@ def _strictly() -> Iterator[None]:
     thread, faults = threading.get_ident(), []
 
     def keep(record: logging.LogRecord) -> bool:
-        if record.thread == thread and record.levelno >= logging.ERROR:
+        # A lost description (tag 270) takes the axes with it, though it may only be a warning.
+        is_fault = record.levelno >= logging.ERROR or "TiffTag 270 " in record.getMessage()
+        if record.thread == thread and is_fault:
             faults.append(record.getMessage().rpartition("> ")[2])
         return record.thread != thread
 
