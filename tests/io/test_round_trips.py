@@ -12,7 +12,7 @@ import tifffile
 import yaozarrs
 import zarr
 from file_cases import noisy, pixels
-from napari.components import ViewerModel
+from napari_ome_zarr import napari_get_reader
 
 from napari_flattop import Settings, __version__, denoise
 from napari_flattop.io import (
@@ -151,10 +151,12 @@ def test_ome_zarr_pyramid_is_valid_and_keeps_its_half_pixel_shift(tmp_path):
     means = values[..., :600].reshape(2, 6, 150, 2, 300, 2).mean((3, 5))
     np.testing.assert_allclose(group["1"], means, rtol=1e-6)
 
-    layers = ViewerModel().open(path, plugin="napari-ome-zarr")
-    np.testing.assert_array_equal([layer.data[0] for layer in layers], values)
-    assert [layer.name.split()[-1] for layer in layers] == ["DAPI", "GFP"]
-    assert list(layers[0].scale) == [0.5, 0.125, 0.25]
+    # Releases of the reader give one layer with a channel axis, or one layer per channel.
+    levels, states, _ = zip(*napari_get_reader(str(path))(str(path)), strict=True)
+    np.testing.assert_array_equal(np.squeeze([each[0] for each in levels]), values)
+    names = np.hstack([state["name"] for state in states])
+    assert [name.split()[-1] for name in names] == ["DAPI", "GFP"]
+    assert list(states[0]["scale"]) == [0.5, 0.125, 0.25]
     assert open_image(path).data.shape == values.shape
     assert open_image(path / "1").scale("X") == Scale(0.5, "micrometer", 7.125)
 

@@ -10,7 +10,6 @@ from typing import Any, cast
 
 import dask.array as da
 import numpy as np
-from dask.base import compute
 from numpy.typing import NDArray
 
 from napari_flattop import tiling
@@ -23,8 +22,9 @@ _PIECE_PIXELS = 2**22
 
 
 def read_window(array: Array, window: Window) -> NDArray[Any]:
+    part = array[window]
     # The caller is one of many workers already.
-    return np.asarray(compute(array[window], scheduler="synchronous")[0])
+    return np.asarray(part.compute(scheduler="synchronous") if isinstance(part, da.Array) else part)
 
 
 def _decodings(tile: Sequence[int], grid: Grid, chunks: Shape) -> list[float]:
