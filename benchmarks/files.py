@@ -104,7 +104,7 @@ def one_tile_of_a_terabyte(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--side", type=int, default=512, help="of the smaller image's planes")
-    parser.add_argument("--patience", type=float, default=8, help="seconds for each method")
+    parser.add_argument("--patience", type=float, default=45, help="seconds for each method")
     parser.add_argument("--scratch", type=Path, help="a folder on the disk to measure")
     options = parser.parse_args()
     side = options.side
