@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from napari_flattop.methods import METHODS
+from napari_flattop.methods import METHOD_CLASSES
 from napari_flattop.parameters import declared
 
 PAGE = Path(__file__).parents[1] / "docs" / "parameters.md"
@@ -15,7 +15,7 @@ the voxel size and the number of axes. `scripts/parameters.py` writes this page.
 
 def page():
     lines = [INTRODUCTION]
-    for method in dict.fromkeys(map(type, METHODS.values())):
+    for method in METHOD_CLASSES.values():
         lines += [f"## {method.__name__}", "", "| Name | Meaning | Accepts | Default |"]
         lines.append("|---|---|---|---|")
         for name, spec in declared(method).items():

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from napari_flattop.documents import build, check_keys, read_json, write_json
-from napari_flattop.methods import METHODS, Method, NLMeans
+from napari_flattop.methods import METHOD_CLASSES, Method, NLMeans
 from napari_flattop.noise import Gaussian, Noise, NoiseModel, PerChannel
 from napari_flattop.noise.storage import noise_from_dict, noise_to_dict
 from napari_flattop.parameters import check_declared, parameter
@@ -65,8 +65,7 @@ class Settings:
         check_keys("settings", data, [field.name for field in dataclasses.fields(cls)])
         arguments = dict(data)
         if "method" in data:
-            classes = {type(method).__name__: type(method) for method in METHODS.values()}
-            arguments["method"] = build("method", "name", classes, data["method"])
+            arguments["method"] = build("method", "name", METHOD_CLASSES, data["method"])
         if isinstance(data.get("noise"), dict):
             arguments["noise"] = noise_from_dict(data["noise"])
         return cls(**arguments)

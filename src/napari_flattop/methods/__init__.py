@@ -15,5 +15,6 @@ METHODS: dict[str, Method] = {
     "uinta": UINTA(),
     "groups": PatchGroups(),
 }
+METHOD_CLASSES = {type(method).__name__: type(method) for method in METHODS.values()}
 
-__all__ = ["METHODS", "UINTA", "AWkNN", "Method", "NLMeans", "PatchGroups"]
+__all__ = ["METHODS", "METHOD_CLASSES", "UINTA", "AWkNN", "Method", "NLMeans", "PatchGroups"]

@@ -6,7 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from napari_flattop.methods.base import Method, Scene, patch_radius_field, search_radius_field
+from napari_flattop.methods.base import (
+    Method,
+    Scene,
+    iterations_field,
+    patch_radius_field,
+    search_radius_field,
+)
 from napari_flattop.methods.descent import Step, plan_descent, step_field
 from napari_flattop.methods.neighbours import Neighbours, NeighbourSearch
 from napari_flattop.methods.prefilter import prefilter_switch
@@ -63,19 +69,18 @@ class AWkNN(Method):
         "number", "What one pixel of distance costs, in noise sigmas.", 0.6, high=100
     )
     step: float = step_field(1.0)
-    iterations: int | None = parameter("integer", "Steps toward the mode.", low=1, high=20)
+    iterations: int | None = iterations_field(None)
     prefilter: bool = prefilter_switch()
 
     def prepare(self, scene: Scene) -> Stages:
         in_3d = scene.spans == 3
-        z, y, x = (2 * r + 1 for r in scene.patch(self.patch_radius, 1 if in_3d else 3))
-        offsets, distances = scene.window(self.search_radius, 4.1 if in_3d else 7.9)
-        others = offsets.any(axis=1)
+        size = scene.patch_size(self.patch_radius, 1 if in_3d else 3)
+        offsets, distances = scene.surroundings(self.search_radius, 4.1 if in_3d else 7.9)
         k, limit = self.k, math.inf
         if self.weighting == "parzen":
-            k, limit = len(offsets), 2 * self.parzen_radius**2 * z * y * x * scene.layout.colours
-        costs = (self.coordinate_weight * distances[others]) ** 2
-        search = NeighbourSearch((z, y, x), offsets[others], costs, k, limit)
+            pixels = math.prod(size) * scene.layout.colours
+            k, limit = len(offsets), 2 * self.parzen_radius**2 * pixels
+        search = NeighbourSearch(size, offsets, (self.coordinate_weight * distances) ** 2, k, limit)
         # Error falls and then rises with iterations; the noisier the image, the later it turns.
         usual = 1 if self.weighting == "parzen" else 2 + (scene.detail < 0.3) + (scene.detail < 0.1)
         steps = [Step(search, self.update == "patch", self.step)] * (self.iterations or usual)

@@ -61,6 +61,16 @@ class Scene:
         _check_size("patch_radius", given, radius, MAX_PATCH_PIXELS // self.layout.colours)
         return radius
 
+    def patch_size(self, given: Radius | None, reach: float) -> Triple:
+        """The patch's width per volume axis."""
+        z, y, x = (2 * r + 1 for r in self.patch(given, reach))
+        return z, y, x
+
+    def surroundings(self, given: Radius | None, reach: float) -> tuple[NDArray[np.intp], Float64]:
+        """The `window` without its centre."""
+        offsets, distances = self.window(given, reach)
+        return offsets[distances > 0], distances[distances > 0]
+
     def window(self, given: Radius | None, reach: float) -> tuple[NDArray[np.intp], Float64]:
         """Search offsets (n, 3) with their physical lengths: the user's box, or else a ball."""
         radius = self._radius("search_radius", given, reach)
@@ -132,6 +142,10 @@ def patch_radius_field() -> Any:
 
 def search_radius_field() -> Any:
     return parameter("radius", "How far to look for similar patches, in pixels.", high=50)
+
+
+def iterations_field(default: int | None) -> Any:
+    return parameter("integer", "Steps toward the mode.", default, 1, 20)
 
 
 def crop_tiles(scene: Scene, halo: Triple) -> Iterator[Tile]:

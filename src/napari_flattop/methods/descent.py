@@ -110,8 +110,9 @@ def plan_descent(
         ]
         batches = (found for pair in pairs for found in step.neighbours(*pair, every=4))
         found = Neighbours(*map(np.concatenate, zip(*batches, strict=True)))
-        matched: list[Any] = [column[found.furthest > 0] for column in found]
-        fitted.append(fit(step, Neighbours(*matched)) if len(matched[0]) else step)
+        has_match = found.furthest > 0
+        matched: list[Any] = [column[has_match] for column in found]
+        fitted.append(fit(step, Neighbours(*matched)) if has_match.any() else step)
         if len(fitted) < len(steps):
             crops = np.stack([fitted[-1](*pair).values for pair in pairs])
             guide_scene = trial = dataclasses.replace(trial, crops=crops)

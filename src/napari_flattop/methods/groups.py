@@ -27,7 +27,7 @@ from napari_flattop.parameters import Radius, parameter
 class PatchGroups(Method):
     """Estimate each group of similar patches as the best linear mix of its members.
 
-    The most accurate method here, and the slowest. Non-local means and a regression of small
+    The most accurate method here. Non-local means and a regression of small
     groups on themselves give a pilot; its patches then set the weights of large groups.
     Time is proportional to pixels times ``k`` cubed, over the stride to the power of the axes.
 
@@ -80,7 +80,7 @@ class PatchGroups(Method):
             sides = zip(layout.steps, layout.volume_shape, strict=True)
             z, y, x = (min(math.ceil(width / step), n) for step, n in sides)
         else:
-            z, y, x = (2 * r + 1 for r in scene.patch(self.patch_radius, 0))
+            z, y, x = scene.patch_size(self.patch_radius, 0)
         offsets, distances = scene.window(self.search_radius, reach)
         # A slight preference for near patches, and the patch itself always in its group.
         costs = 0.05 * z * y * x * (distances / reach) ** 2 - (distances == 0)

@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from napari_flattop.arrays import Float32, Triple
-from napari_flattop.methods.base import Method, Scene, Tile, patch_radius_field, search_radius_field
+from napari_flattop.methods.base import (
+    Method,
+    Scene,
+    Tile,
+    iterations_field,
+    patch_radius_field,
+    search_radius_field,
+)
 from napari_flattop.methods.kernels import KERNELS, KernelFit, fit_kernel
 from napari_flattop.methods.patch_average import Search, average_patches
 from napari_flattop.methods.prefilter import prefilter_switch
@@ -49,7 +56,7 @@ class NLMeans(Method):
     bandwidth: float | None = parameter(
         "number", "Width of the kernel, in noise sigmas.", low=0.01, high=100
     )
-    iterations: int = parameter("integer", "Steps toward the mode.", default=1, low=1, high=20)
+    iterations: int = iterations_field(1)
     prefilter: bool = prefilter_switch()
 
     def prepare(self, scene: Scene) -> Stages:

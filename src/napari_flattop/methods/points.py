@@ -9,7 +9,7 @@ from napari_flattop.parameters import Parameter
 
 _KERNEL = Parameter("choice", "", "burr", choices=tuple(KERNELS))
 _BANDWIDTH = Parameter("number", "", 1.0, 1e-150, 1e150)
-_ITERATIONS = Parameter("integer", "", 10, 1, 10_000)
+_ITERATIONS = Parameter("integer", "", 1, 1, 10_000)
 _BLOCK = 2**22  # distances held at a time
 
 

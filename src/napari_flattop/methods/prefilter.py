@@ -53,8 +53,7 @@ class Prefilter:
             return cls(*nothing, fft.ifftn(noise).real, 0, scene.layout.colours)
         power, signal = scene.spectrum, scene.signal_spectrum
         ratio = (signal + _LEAST_SIGNAL) / noise
-        offsets, _ = scene.window(None, 2.1 if scene.spans == 3 else 3.2)
-        offsets = offsets[offsets.any(axis=1)]
+        offsets, _ = scene.surroundings(None, 2.1 if scene.spans == 3 else 3.2)
         taps = np.stack(
             [_fit(ratio / (ratio + k), power, offsets) for k in (_GUIDE_SHARE, _VALUE_SHARE)], 1
         )

@@ -7,7 +7,13 @@ from functools import partial
 import numpy as np
 
 from napari_flattop.arrays import Float32
-from napari_flattop.methods.base import Method, Scene, patch_radius_field, search_radius_field
+from napari_flattop.methods.base import (
+    Method,
+    Scene,
+    iterations_field,
+    patch_radius_field,
+    search_radius_field,
+)
 from napari_flattop.methods.descent import Step, normalised_weights, plan_descent, step_field
 from napari_flattop.methods.neighbours import Neighbours, NeighbourSearch
 from napari_flattop.methods.prefilter import prefilter_switch
@@ -45,23 +51,20 @@ class UINTA(Method):
         100,
     )
     step: float = step_field(0.8)
-    iterations: int = parameter("integer", "Steps toward the mode.", 2, 1, 20)
+    iterations: int = iterations_field(2)
     seed: int = parameter("integer", "Seed of the random draws.", 0, high=2**31 - 1)
     prefilter: bool = prefilter_switch()
 
     def prepare(self, scene: Scene) -> Stages:
         in_3d = scene.spans == 3
-        z, y, x = (2 * r + 1 for r in scene.patch(self.patch_radius, 1 if in_3d else 2))
-        offsets, distances = scene.window(self.search_radius, 3.5 if in_3d else 7.9)
-        others = offsets.any(axis=1)
+        size = scene.patch_size(self.patch_radius, 1 if in_3d else 2)
+        offsets, distances = scene.surroundings(self.search_radius, 3.5 if in_3d else 7.9)
         # Gumbel noise on log-probabilities draws without replacement: here from a Gaussian.
-        nearness = -2 * (distances[others] / max(distances.max(), 1)) ** 2
+        nearness = -2 * (distances / distances.max(initial=1)) ** 2
         rng, steps = np.random.default_rng(self.seed), []
         for _ in range(self.iterations):
             drawn = np.sort(np.argsort(nearness + rng.gumbel(size=len(nearness)))[-self.samples :])
-            search = NeighbourSearch(
-                (z, y, x), offsets[others][drawn], np.zeros(len(drawn)), self.samples
-            )
+            search = NeighbourSearch(size, offsets[drawn], np.zeros(len(drawn)), self.samples)
             steps.append(Step(search, whole_patch=False, length=self.step))
         return plan_descent(scene, self.prefilter, steps, partial(self._fit, scene))
 

@@ -13,7 +13,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QComboBox, QHBoxLayout, QLabel, QWidget
 from superqt import QDoubleSlider
 
-from napari_flattop.methods import METHODS, Method
+from napari_flattop.methods import METHOD_CLASSES, Method
 from napari_flattop.parameters import Parameter, declared
 from napari_flattop.plugin.widget.parts import WIDE_LABELS, Rows
 from napari_flattop.settings import Settings
@@ -125,7 +125,7 @@ class MethodControls:
     changed = Signal()
 
     def __init__(self) -> None:
-        kinds = {type(method).__name__: type(method) for method in METHODS.values()}
+        kinds = METHOD_CLASSES
         summaries = (f"{n}: {inspect.cleandoc(k.__doc__ or '')}" for n, k in kinds.items())
         self.choice = Choice(kinds, "\n".join(text.partition("\n")[0] for text in summaries))
         self.fields = {
