@@ -97,10 +97,8 @@ def patch_groups(noisy, pilot, size, offsets, costs, k, stride, correlation):
     margin = 2 * reach + max(size) + stride
     y, x = _patches_of(noisy, margin), _patches_of(pilot, margin)
     sums, weights = (np.zeros(np.add(noisy.shape, 2 * margin)) for _ in range(2))
-    first = -((reach + max(size)) // stride) * stride
-    for corner in itertools.product(
-        *(range(first, length + reach, stride) for length in noisy.shape)
-    ):
+    grids = [range(0, n - m + stride, stride) for n, m in zip(noisy.shape, size, strict=True)]
+    for corner in itertools.product(*grids):
         chosen, _ = _nearest(x, np.array(corner), size, offsets, costs, k)
         noisy_rows, rows = (np.array([f(corner + o, size).ravel() for o in chosen]) for f in (y, x))
         covariance = np.array([[correlation(a - b) for a in chosen] for b in chosen])

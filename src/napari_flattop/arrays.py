@@ -40,6 +40,15 @@ def overlap(first: Window, second: Window) -> Window:
     return tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
 
 
+def grown(window: Window, margin: Sequence[int]) -> Window:
+    pairs = zip(window, margin, strict=True)
+    return tuple(slice(part.start - m, part.stop + m) for part, m in pairs)
+
+
+def whole(shape: Sequence[int]) -> Window:
+    return tuple(slice(0, n) for n in shape)
+
+
 def relative(window: Window, outer: Window) -> Window:
     """The window in the coordinates of the block that ``outer`` cuts out."""
     pairs = zip(window, outer, strict=True)

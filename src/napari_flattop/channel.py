@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_flattop.arrays import Float32, Window, relative
+from napari_flattop.arrays import Float32, Window, extent, relative
 from napari_flattop.axes import Layout
-from napari_flattop.methods.base import Method, Scene, Tile, TileFilter
+from napari_flattop.methods.base import Method, Scene
+from napari_flattop.methods.tile import Tile, TileFilter
 from napari_flattop.noise import NoiseModel
 from napari_flattop.noise.gaps import FLAT_SIDE
 from napari_flattop.noise.scaling import Scaling
@@ -23,13 +24,8 @@ def scene_of(
     layout, colours = sample.layout, sample.crops.swapaxes(0, 1)
     scalings = tuple(Scaling.of(m, c, strength) for m, c in zip(models, colours, strict=True))
     crops = np.stack([s.forward(c) for s, c in zip(scalings, colours, strict=True)], axis=1)
-    levels = None
-    if any(model.level for model in models):
-        grids = (
-            [o + np.arange(n) for o, n in zip(origin, crops.shape[2:], strict=True)]
-            for origin in sample.origins
-        )
-        levels = np.stack([_level(models, layout, pixels) for pixels in grids])
+    by_crop = [_level(models, layout, layout.in_volume(w, slice(0, 1))) for w in sample.windows]
+    levels = None if by_crop[0] is None else np.array(by_crop)
     # Colours come from one sensor, so one correlation serves them all.
     shared = max(models, key=lambda model: len(model.correlation)).correlation
     correlation = layout.in_volume((shared.get(letter, ()) for letter in layout.axes), ())
@@ -79,18 +75,13 @@ class ChannelFilter:
             slice(c.start + b.start, c.start + b.stop) for c, b in zip(core, box, strict=True)
         )
         usable, out = usable[:, *box], out[:, *box]
-        halo = self.filter.halo
-        sides = zip(core, halo, self.layout.volume_shape, strict=True)
-        pixels = [_mirrored(np.arange(c.start - h, c.stop + h), n) for c, h, n in sides]
-        for axis, (wanted, part) in enumerate(zip(pixels, window, strict=True), start=1):
-            scaled = _take(scaled, wanted - part.start, axis)
-        z, y, x = (part.start - h for part, h in zip(core, halo, strict=True))
+        z, y, x = (part.start for part in window)
         models = [scaling.model for scaling in self.scalings]
-        level = _level(models, self.layout, pixels) if any(m.level for m in models) else None
-        tile = Tile(scaled, (z, y, x), level)
-        result, level = self.filter(tile), tile.trimmed(halo).level
+        tile = Tile(scaled, (z, y, x), _level(models, self.layout, window))
+        result = self.filter(tile, core)
         for colour, scaling in enumerate(self.scalings):
-            restored = scaling.backward(result[colour], None if level is None else level[colour])
+            level = None if result.level is None else result.level[colour]
+            restored = scaling.backward(result.values[colour], level)
             np.copyto(out[colour], _rounded(restored, out.dtype), "unsafe", usable[colour])
 
 
@@ -100,24 +91,13 @@ def _bounding_box(flags: NDArray[np.bool_]) -> Window:
     return tuple(slice(int(span[0]), int(span[-1]) + 1) for span in spans)
 
 
-def _level(models: Sequence[NoiseModel], layout: Layout, pixels: list[NDArray[np.intp]]) -> Float32:
-    """Each colour's factor on sigma, on a grid of pixels."""
-    ones = np.ones([len(along_axis) for along_axis in pixels])
-    factors = [model.level.over(layout, pixels) if model.level else ones for model in models]
+def _level(models: Sequence[NoiseModel], layout: Layout, window: Window) -> Float32 | None:
+    """Each colour's factor on sigma over a window of the volume, unless it is 1 everywhere."""
+    if not any(model.level for model in models):
+        return None
+    ones = np.ones(extent(window))
+    factors = [model.level.over(layout, window) if model.level else ones for model in models]
     return np.stack(factors, dtype=np.float32)
-
-
-def _mirrored(coordinates: NDArray[np.intp], length: int) -> NDArray[np.intp]:
-    """Coordinates past an axis's ends, reflected back into it."""
-    period = max(2 * length - 2, 1)
-    return np.minimum(coordinates % period, -coordinates % period)
-
-
-def _take(volume: Float32, indices: NDArray[np.intp], axis: int) -> Float32:
-    """``take``, without the copy if the indices are a plain range."""
-    if indices[-1] - indices[0] == len(indices) - 1:
-        return volume[(slice(None),) * axis + (slice(indices[0], indices[-1] + 1),)]
-    return volume.take(indices, axis)
 
 
 def _rounded(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import fft
 
+from napari_flattop.arrays import Float32
 from napari_flattop.calibration import Calibration, calibrate
 from napari_flattop.channel import scene_of
 from napari_flattop.inputs import Source
 from napari_flattop.methods import NLMeans, spectra
-from napari_flattop.methods.base import Scene, TileFilter, filter_crops
+from napari_flattop.methods.base import Scene
+from napari_flattop.methods.tile import TileFilter
 from napari_flattop.sampling import read_crops
 from napari_flattop.settings import Settings
 
@@ -105,7 +107,7 @@ def _trial(calibration: Calibration, reference: Any) -> tuple[Scene, Callable[[T
     if reference is not None:
         colours = read_crops(reference, sample.layout, sample.windows).swapaxes(0, 1)
         clean = np.stack([s.scaled(c) for s, c in zip(scalings, colours, strict=True)], axis=1)
-        return scene, lambda filter: float(np.nansum((filter_crops(filter, scene) - clean) ** 2))
+        return scene, lambda filter: float(np.nansum((_filtered(filter, scene) - clean) ** 2))
 
     # A probe with the noise's own covariance gives the trace that SURE needs (Ramani 2008).
     space = 2, 3, 4
@@ -115,8 +117,13 @@ def _trial(calibration: Calibration, reference: Any) -> tuple[Scene, Callable[[T
     nudged = dataclasses.replace(scene, crops=crops + _PROBE * probe)
 
     def sure(filter: TileFilter) -> float:
-        result = filter_crops(filter, scene)
-        following = probe * (filter_crops(filter, nudged) - result) / _PROBE
+        result = _filtered(filter, scene)
+        following = probe * (_filtered(filter, nudged) - result) / _PROBE
         return float(np.nansum((result - crops) ** 2 + 2 * following, dtype=float))
 
     return scene, sure
+
+
+def _filtered(filter: TileFilter, scene: Scene) -> Float32:
+    results = np.stack([filter(tile, tile.window).values for tile in scene.tiles()])
+    return np.where(np.isnan(scene.crops), np.float32("nan"), results)

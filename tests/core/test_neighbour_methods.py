@@ -11,9 +11,10 @@ from skimage import data
 from napari_flattop import UINTA, AWkNN, NLMeans, PatchGroups, Settings, denoise, mean_shift
 from napari_flattop.axes import Layout
 from napari_flattop.job import Job
-from napari_flattop.methods.base import Scene, Tile
+from napari_flattop.methods.base import Scene
 from napari_flattop.methods.neighbours import NeighbourSearch
 from napari_flattop.methods.regression import Regression
+from napari_flattop.methods.tile import Tile
 from napari_flattop.methods.uinta import likeliest_spread
 
 
@@ -74,10 +75,8 @@ def test_uinta_matches_the_equations():
 
         drawn = step.search.offsets[:, 1:]
         assert len(drawn) == 30
-        # One set of offsets is not its own mirror image, so work on a padded image.
-        expected = np.pad(expected, 10, "reflect") if step is steps[0] else expected
         expected = reference.descent_step(expected, [1, 1], drawn, 0, 30, weigh, False)
-    np.testing.assert_allclose(result, expected[10:-10, 10:-10], atol=2e-3)
+    np.testing.assert_allclose(result, expected, atol=2e-3)
 
 
 def test_uinta_bandwidth_maximises_the_likelihood():
@@ -104,11 +103,8 @@ def test_regression_matches_least_squares(shape, size, k, lag_one):
     stride = (min(size[0], 2), 2, 2)
     regression = Regression.of(scene, NeighbourSearch(size, offsets, costs, k), stride)
     image, pilot = unit_image(shape), noisy(waves(shape) / 20 - 50, 0.3, seed=1)
-    y, x = (
-        np.pad(a, [(h, h) for h in regression.halo], "reflect")[None].astype("f4")
-        for a in (image, pilot)
-    )
-    result = regression(x, x, Tile(y, tuple(-h for h in regression.halo)))
+    y, x = (Tile(a[None].astype("f4")) for a in (image, pilot))
+    result = regression(x, x, y, y.window).values
 
     def correlation(lag):
         return (1 + 0.05 * bool(lag_one)) * (not lag.any()) + lag_one * (

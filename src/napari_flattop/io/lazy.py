@@ -17,10 +17,6 @@ from napari_flattop.io.errors import blaming, check_length
 Shape = tuple[int, ...]
 
 
-def whole(shape: Shape) -> Window:
-    return tuple(slice(0, n) for n in shape)
-
-
 def stored_chunks(array: Array) -> Shape:
     """The shape of the pieces that have to be decoded whole."""
     if isinstance(array, da.Array):

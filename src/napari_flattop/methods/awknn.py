@@ -84,11 +84,11 @@ class AWkNN(Method):
         # Error falls and then rises with iterations; the noisier the image, the later it turns.
         usual = 1 if self.weighting == "parzen" else 2 + (scene.detail < 0.3) + (scene.detail < 0.1)
         steps = [Step(search, self.update == "patch", self.step)] * (self.iterations or usual)
+        if self.weighting == "parzen":  # it has nothing to fit
+            return Stages.of(scene, self.prefilter, steps)
         return plan_descent(scene, self.prefilter, steps, partial(self._fit, scene))
 
     def _fit(self, scene: Scene, step: Step, found: Neighbours) -> Step:
-        if self.weighting == "parzen":
-            return step
         # Eq. 13 divides the step by the k-th distance; a typical patch takes the whole of it.
         # A high quantile stands for Eq. 11's largest distance, which one outlier would set.
         typical, largest = np.percentile(found.furthest, [60, 99]).tolist()

@@ -2,18 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_flattop.arrays import Float32, Float64, Triple
 from napari_flattop.axes import Layout
-from napari_flattop.compiled.buffers import trim
 from napari_flattop.methods import spectra
+from napari_flattop.methods.tile import Tile, TileFilter
 from napari_flattop.parameters import Radius, check_declared, parameter
 
 MAX_PATCH_PIXELS = 1500
@@ -34,6 +33,11 @@ class Scene:
     def spans(self) -> int:
         """How many axes patches really span."""
         return sum(n > 1 for n in self.layout.volume_shape)
+
+    def tiles(self) -> list[Tile]:
+        """Each crop as an image of its own."""
+        levels = [None] * len(self.crops) if self.levels is None else self.levels
+        return [Tile(crop, level=level) for crop, level in zip(self.crops, levels, strict=True)]
 
     @cached_property
     def spectrum(self) -> Float64:
@@ -99,32 +103,6 @@ class Scene:
 
 
 @dataclass(frozen=True)
-class Tile:
-    """A piece of one channel with its halo, mirrored at the image's borders."""
-
-    values: Float32  # (colour, Z, Y, X) with noise of sigma 1; NaN must never be averaged in
-    origin: Triple  # where its first pixel lies in the image; negative in a mirrored halo
-    level: Float32 | None = None  # (colour, Z, Y, X): the noise's sigma, if not 1 everywhere
-
-    def trimmed(self, margin: Triple) -> "Tile":
-        """The tile without a margin."""
-        level = None if self.level is None else trim(self.level, margin)
-        z, y, x = (start + m for start, m in zip(self.origin, margin, strict=True))
-        return Tile(trim(self.values, margin), (z, y, x), level)
-
-
-class TileFilter(Protocol):
-    """A method with everything global settled: a pure function of a tile."""
-
-    @property
-    def halo(self) -> Triple:
-        """How far the result at a pixel looks, along Z, Y and X."""
-
-    def __call__(self, tile: Tile, /) -> Float32:
-        """The denoised core. What it holds where the input is NaN is ignored."""
-
-
-@dataclass(frozen=True)
 class Method(ABC):
     """A denoising method: a frozen set of declared parameters."""
 
@@ -146,20 +124,6 @@ def search_radius_field() -> Any:
 
 def iterations_field(default: int | None) -> Any:
     return parameter("integer", "Steps toward the mode.", default, 1, 20)
-
-
-def crop_tiles(scene: Scene, halo: Triple) -> Iterator[Tile]:
-    """Each crop as an image of its own, mirrored to have a halo."""
-    padding = [(0, 0), *((h, h) for h in halo)]
-    for n, crop in enumerate(scene.crops):
-        level = None if scene.levels is None else np.pad(scene.levels[n], padding, "reflect")
-        yield Tile(np.pad(crop, padding, "reflect"), (-halo[0], -halo[1], -halo[2]), level)
-
-
-def filter_crops(filter: TileFilter, scene: Scene) -> Float32:
-    """What a filter makes of a scene's crops."""
-    results = np.stack([filter(tile) for tile in crop_tiles(scene, filter.halo)])
-    return np.where(np.isnan(scene.crops), np.float32("nan"), results)
 
 
 def _check_size(name: str, given: Radius | None, radius: Triple, limit: int) -> None:

@@ -20,9 +20,10 @@ from napari_flattop.compiled.simd import (
     store,
     where_nan,
 )
-from napari_flattop.methods.base import Scene, Tile, crop_tiles
+from napari_flattop.methods.base import Scene
 from napari_flattop.methods.neighbours import Neighbours, NeighbourSearch, across
 from napari_flattop.methods.stages import Stages
+from napari_flattop.methods.tile import Tile
 from napari_flattop.parameters import parameter
 
 _TRIAL_PIXELS = 12_000
@@ -95,27 +96,17 @@ def plan_descent(
     That fixes before tiling what the papers take from the whole image at each iteration.
     """
     stages = Stages.of(scene, prefiltered, steps)
-    trial = _few_crops(scene)
-    prefilter = stages.prefilter
-    guides, tiles = zip(*map(prefilter.apply, crop_tiles(trial, prefilter.halo)), strict=True)
-    guide_scene = dataclasses.replace(trial, crops=np.stack(guides))
-    trial = dataclasses.replace(trial, crops=np.stack([tile.values for tile in tiles]))
+    trials = [stages.prefilter.apply(tile, tile.window) for tile in _few_crops(scene).tiles()]
     fitted = []
     for step in steps:
-        pairs = [
-            (guide.values * stages.scale, tile)
-            for guide, tile in zip(
-                crop_tiles(guide_scene, step.halo), crop_tiles(trial, step.halo), strict=True
-            )
-        ]
-        batches = (found for pair in pairs for found in step.neighbours(*pair, every=4))
+        inputs = [stages.inputs(step, guide, tile, tile.window) for guide, tile in trials]
+        batches = (found for pair in inputs for found in step.neighbours(*pair, every=4))
         found = Neighbours(*map(np.concatenate, zip(*batches, strict=True)))
         has_match = found.furthest > 0
         matched: list[Any] = [column[has_match] for column in found]
         fitted.append(fit(step, Neighbours(*matched)) if has_match.any() else step)
         if len(fitted) < len(steps):
-            crops = np.stack([fitted[-1](*pair).values for pair in pairs])
-            guide_scene = trial = dataclasses.replace(trial, crops=crops)
+            trials = [(moved, moved) for moved in (fitted[-1](*pair) for pair in inputs)]
     return dataclasses.replace(stages, passes=tuple(fitted))
 
 

@@ -5,21 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from napari_flattop.arrays import Float32, Triple
-from napari_flattop.compiled.buffers import trim
+from napari_flattop.arrays import Triple, Window
 from napari_flattop.methods.base import (
     Method,
     Scene,
-    Tile,
-    TileFilter,
     patch_radius_field,
     search_radius_field,
 )
 from napari_flattop.methods.neighbours import NeighbourSearch
-from napari_flattop.methods.nlmeans import NLMeans
+from napari_flattop.methods.nlmeans import Average, NLMeans
 from napari_flattop.methods.regression import Regression
 from napari_flattop.methods.spots import SpotGuard
-from napari_flattop.methods.stages import Pass
+from napari_flattop.methods.stages import Stages
+from napari_flattop.methods.tile import Tile
 from napari_flattop.parameters import Radius, parameter
 
 
@@ -60,10 +58,11 @@ class PatchGroups(Method):
         # What noise is left is of low frequency, so it goes with the spectrum's level there.
         bandwidth = 0.075 * math.sqrt(scene.noise_spectrum[0, 0, 0])
         radius, sigma = (1, 2.0) if scene.spans == 3 else (3, 8.0)
-        polish = (
-            NLMeans("gauss", radius, None, sigma, max(bandwidth, 0.01)).prepare(scene).passes[0]
+        means = NLMeans().prepare(scene)
+        polish = NLMeans("gauss", radius, None, sigma, max(bandwidth, 0.01))
+        return _Filter(
+            means, first, final, polish.average(scene, means.prefilter), SpotGuard.of(scene)
         )
-        return _Filter(NLMeans().prepare(scene), first, final, polish, SpotGuard.of(scene))
 
     def _regression(
         self,
@@ -91,32 +90,35 @@ class PatchGroups(Method):
 
 @dataclass(frozen=True)
 class _Filter:
-    means: TileFilter
+    means: Stages
     first: Regression | None  # gains nothing in 3D
     final: Regression
-    polish: Pass
+    polish: Average
     guard: SpotGuard
 
     @property
-    def halo(self) -> Triple:
+    def _halos(self) -> list[Triple]:
         parts = self.means, self.first, self.final, self.polish, self.guard
-        z, y, x = np.sum([part.halo for part in parts if part], axis=0).tolist()
+        return [part.halo if part else (0, 0, 0) for part in parts]
+
+    @property
+    def halo(self) -> Triple:
+        z, y, x = np.sum(self._halos, axis=0).tolist()
         return z, y, x
 
-    def __call__(self, original: Tile) -> Float32:
-        pilot = means = self.means(original)
-        tile = original.trimmed(self.means.halo)
+    def __call__(self, noisy: Tile, core: Window) -> Tile:
+        of_means, of_first, of_final, of_polish, _ = noisy.stops(core, self._halos)
+        pilot = means = self.means(noisy, of_means)
         # Guides keep some noise, or patches would be grouped by the pilot's own errors.
         if self.first:
-            own = self.first(_blend(means, tile.values, 0.3), tile.values, tile)
-            means, tile = trim(means, self.first.halo), tile.trimmed(self.first.halo)
+            own = self.first(_blend(means, noisy, 0.3), noisy, noisy, of_first)
             # Estimates that err in different ways are better together than apart.
-            pilot = _blend(means, own, 0.5)
-        result = self.final(_blend(pilot, tile.values, 0.2), pilot, tile)
-        result = _blend(result, trim(means, self.final.halo), 0.15)
-        tile = self.polish(result, replace(tile.trimmed(self.final.halo), values=result))
-        return self.guard.apply(original, tile.values)
+            pilot = _blend(own, means, 0.5)
+        result = self.final(_blend(pilot, noisy, 0.2), pilot, noisy, of_final)
+        result = _blend(result, means, 0.15).around(of_polish, self.polish.halo)
+        return self.guard.apply(noisy, self.polish(result.values, result), core)
 
 
-def _blend(first: Float32, second: Float32, share: float) -> Float32:
-    return first + np.float32(share) * (second - first)
+def _blend(tile: Tile, wider: Tile, share: float) -> Tile:
+    other = wider.around(tile.window).values
+    return replace(tile, values=tile.values + np.float32(share) * (other - tile.values))

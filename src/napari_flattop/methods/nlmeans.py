@@ -9,15 +9,15 @@ from napari_flattop.arrays import Float32, Triple
 from napari_flattop.methods.base import (
     Method,
     Scene,
-    Tile,
     iterations_field,
     patch_radius_field,
     search_radius_field,
 )
 from napari_flattop.methods.kernels import KERNELS, KernelFit, fit_kernel
 from napari_flattop.methods.patch_average import Search, average_patches
-from napari_flattop.methods.prefilter import prefilter_switch
+from napari_flattop.methods.prefilter import Prefilter, prefilter_switch
 from napari_flattop.methods.stages import Stages
+from napari_flattop.methods.tile import Tile
 from napari_flattop.parameters import Radius, parameter
 
 # The bandwidths that measure best, for the paper's filter and with the prefilter.
@@ -61,6 +61,10 @@ class NLMeans(Method):
 
     def prepare(self, scene: Scene) -> Stages:
         stages = Stages.of(scene, self.prefilter)
+        return replace(stages, passes=(self.average(scene, stages.prefilter),) * self.iterations)
+
+    def average(self, scene: Scene, prefilter: Prefilter) -> "Average":
+        """One iteration, for a guide that has been through the prefilter."""
         if scene.spans == 3:
             radius, sigma = 1, 2.0 if self.prefilter else 1.5
         elif self.prefilter:
@@ -71,9 +75,8 @@ class NLMeans(Method):
         patch = scene.patch(self.patch_radius, radius)
         pixels = scene.layout.colours * math.prod(2 * r + 1 for r in patch)
         bandwidth = self.bandwidth or _BANDWIDTHS[self.kernel][self.prefilter]
-        fit = fit_kernel(self.kernel, stages.prefilter.freedom(patch))
-        average = Average(patch, self._search(scene, sigma), fit, 2 * bandwidth**2 * pixels)
-        return replace(stages, passes=(average,) * self.iterations)
+        fit = fit_kernel(self.kernel, prefilter.freedom(patch))
+        return Average(patch, self._search(scene, sigma), fit, 2 * bandwidth**2 * pixels)
 
     def _search(self, scene: Scene, usual_sigma: float) -> Search:
         """The user's whole box, or else the ball in which the spatial weight matters."""

@@ -27,8 +27,8 @@ from napari_flattop.compiled.simd import (
     sum_across,
     where_nan,
 )
-from napari_flattop.methods.base import Tile
 from napari_flattop.methods.kernels import KernelFit, finish_weight, start_weight
+from napari_flattop.methods.tile import Tile
 
 Taps = tuple[int, ...]  # only its length counts, which numba compiles in
 _GROUP = 11  # offsets per pass over the accumulators

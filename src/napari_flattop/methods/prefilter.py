@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from napari_flattop.arrays import Float32, Float64, Triple
+from napari_flattop.arrays import Float32, Float64, Triple, Window
 from napari_flattop.compiled.buffers import Strides, sum_of_neighbours, trim
 from napari_flattop.compiled.jit import compiled
 from napari_flattop.compiled.simd import LANES, fma, load, splat, store, where_less
 from napari_flattop.methods import spectra
-from napari_flattop.methods.base import Scene, Tile
+from napari_flattop.methods.base import Scene
+from napari_flattop.methods.tile import Tile
 from napari_flattop.parameters import parameter
 
 # Each filter is signal / (signal + share · noise); a share of 1 is Wiener's.
@@ -80,10 +81,11 @@ class Prefilter:
         freedom = round(self.colour_freedom * spectra.degrees_of_freedom(self.covariance, patch), 6)
         return 1 if freedom < 1.5 else max(freedom, 2)
 
-    def apply(self, tile: Tile) -> tuple[Float32, Tile]:
-        """The guide and the tile to average, both without this filter's halo."""
+    def apply(self, original: Tile, window: Window) -> tuple[Tile, Tile]:
+        """The guide and the tile to average, over a window."""
+        tile = original.around(window, self.halo)
         if not len(self.offsets):
-            return tile.values, tile
+            return tile, tile
         z, y, x = (max(h - 1, 0) for h in self.halo)
         strides = Strides(tile.values.shape, (z, y, x))
         values, guide, change = strides.flatten(tile.values), strides.zeros(), strides.zeros()
@@ -93,7 +95,8 @@ class Prefilter:
         inner = tile.trimmed(self.halo)
         expected = 1.2 * self.removed_variance * (1 if inner.level is None else inner.level**2)
         values = inner.values + _restrained(strides.inside(change), self.halo, expected)
-        return trim(strides.padded(guide), self.halo), Tile(values, inner.origin, inner.level)
+        guide = trim(strides.padded(guide), self.halo)
+        return Tile(guide, inner.origin), Tile(values, inner.origin, inner.level)
 
 
 def _fit(response: Float64, power: Float64, offsets: NDArray[np.intp]) -> Float64:

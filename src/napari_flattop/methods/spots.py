@@ -4,15 +4,16 @@ A dim spot is a small part of any patch, so patches without it still pass as sim
 what was removed there is far more than noise can be, and that is easy to see.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import fft
 
-from napari_flattop.arrays import Float32, Triple
+from napari_flattop.arrays import Triple, Window
 from napari_flattop.compiled.buffers import sum_of_neighbours, trim
 from napari_flattop.methods import spectra
-from napari_flattop.methods.base import Scene, Tile
+from napari_flattop.methods.base import Scene
+from napari_flattop.methods.tile import Tile
 
 # Standard errors of a small sum of what was removed. From one to the other, more of it returns.
 _CHANCE, _CERTAIN = 3.5, 5.5
@@ -38,11 +39,9 @@ class SpotGuard:
         z, y, x = (2 * r for r in self.radius)
         return z, y, x
 
-    def apply(self, tile: Tile, result: Float32) -> Float32:
-        """The result without this guard's halo. The tile may have any wider one."""
-        z, y, x = (np.subtract(tile.values.shape, result.shape)[1:] // 2).tolist()
-        tile = tile.trimmed((z, y, x))
-        removed = tile.values - result
+    def apply(self, original: Tile, result: Tile, core: Window) -> Tile:
+        tile = original.around(core, self.halo)
+        removed = tile.values - result.around(core, self.halo).values
         removed[np.isnan(removed)] = 0
         sums = sum_of_neighbours(
             removed if tile.level is None else removed / tile.level, self.radius
@@ -52,4 +51,5 @@ class SpotGuard:
         np.maximum(evidence, 0, out=evidence)
         # Evidence peaks at a spot's middle, and counts for all the pixels that gave it.
         share = np.minimum(sum_of_neighbours(evidence, self.radius) / (_CERTAIN - _CHANCE), 1)
-        return np.asarray(trim(result, self.halo) + share * trim(removed, self.halo))
+        result = result.around(core)
+        return replace(result, values=result.values + share * trim(removed, self.halo))

@@ -6,10 +6,11 @@ from typing import Protocol
 
 import numpy as np
 
-from napari_flattop.arrays import Float32, Triple
-from napari_flattop.methods.base import Scene, Tile
+from napari_flattop.arrays import Float32, Triple, Window
+from napari_flattop.methods.base import Scene
 from napari_flattop.methods.prefilter import Prefilter
 from napari_flattop.methods.spots import SpotGuard
+from napari_flattop.methods.tile import Tile
 
 
 class Pass(Protocol):
@@ -36,19 +37,23 @@ class Stages:
         return cls(Prefilter.design(scene, prefiltered), guard, tuple(passes))
 
     @property
-    def scale(self) -> np.float32:
-        """Brings the first guide's noise to 1."""
-        return np.float32(self.prefilter.guide_variance**-0.5)
+    def _halos(self) -> list[Triple]:
+        guard = self.guard.halo if self.guard else (0, 0, 0)
+        return [self.prefilter.halo, *(each.halo for each in self.passes), guard]
 
     @property
     def halo(self) -> Triple:
-        halos = [self.prefilter.halo, *(each.halo for each in self.passes)]
-        z, y, x = np.sum([*halos, self.guard.halo] if self.guard else halos, axis=0).tolist()
+        z, y, x = np.sum(self._halos, axis=0).tolist()
         return z, y, x
 
-    def __call__(self, original: Tile) -> Float32:
-        guide, tile = self.prefilter.apply(original)
-        for each in self.passes:
-            tile = each(guide * self.scale, tile)
-            guide = tile.values
-        return self.guard.apply(original, tile.values) if self.guard else tile.values
+    def inputs(self, each: Pass, guide: Tile, tile: Tile, window: Window) -> tuple[Float32, Tile]:
+        """What a pass takes to produce a window."""
+        scale = np.float32(self.prefilter.guide_variance**-0.5)  # the first guide's noise to 1
+        return guide.around(window, each.halo).values * scale, tile.around(window, each.halo)
+
+    def __call__(self, original: Tile, core: Window) -> Tile:
+        first, *windows, _ = original.stops(core, self._halos)
+        guide, tile = self.prefilter.apply(original, first)
+        for each, window in zip(self.passes, windows, strict=True):
+            guide = tile = each(*self.inputs(each, guide, tile, window))
+        return self.guard.apply(original, tile, core) if self.guard else tile

@@ -1,12 +1,10 @@
 """A noise level that varies over the field."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from napari_flattop.arrays import Float64
+from napari_flattop.arrays import Float64, Window
 from napari_flattop.axes import Layout
 
 
@@ -33,17 +31,17 @@ class Level:
             return False
         return self.axes == other.axes and np.array_equal(self.factors, other.factors)
 
-    def over(self, layout: Layout, pixels: Sequence[NDArray[np.intp]]) -> Float64:
-        """The factors on a grid in the volume, given its coordinates along Z, Y and X."""
+    def over(self, layout: Layout, window: Window) -> Float64:
+        """The factors over a window of the volume."""
         axes = layout.volume_axes.rjust(3)
         others = tuple(n for n, letter in enumerate(self.axes) if letter not in axes)
         kept = [letter for letter in self.axes if letter in axes]
         level = self.factors.mean(others) if others else self.factors
         level = level.transpose([kept.index(a) for a in axes if a in kept])
         level = level[tuple(slice(None) if a in kept else None for a in axes)]
-        for axis, (coordinates, length) in enumerate(zip(pixels, layout.volume_shape, strict=True)):
+        for axis, (part, length) in enumerate(zip(window, layout.volume_shape, strict=True)):
             last = level.shape[axis] - 1
-            place = coordinates * last / max(length - 1, 1)
+            place = np.arange(part.start, part.stop) * last / max(length - 1, 1)
             below = place.astype(int)
             low, high = level.take(below, axis), level.take(np.minimum(below + 1, last), axis)
             level = low + (high - low) * (place - below).reshape(-1, *[1] * (2 - axis))

@@ -2,7 +2,6 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -12,9 +11,9 @@ from napari_flattop.arrays import Float32, Float64, Triple
 from napari_flattop.channel import scene_of
 from napari_flattop.job import Job
 from napari_flattop.methods import NLMeans
-from napari_flattop.methods.base import Scene, crop_tiles
+from napari_flattop.methods.base import Scene
 from napari_flattop.methods.kernels import KERNELS
-from napari_flattop.methods.nlmeans import Average
+from napari_flattop.methods.prefilter import Prefilter
 from napari_flattop.noise import NoiseModel
 from napari_flattop.sampling import draw_sample
 
@@ -44,15 +43,14 @@ class Diagnosis:
         sample = draw_sample(source.image, layout, channel, source.mask)
         _, scene = scene_of(sample, models[channel], job.settings.strength)
         means = method if isinstance(method, NLMeans) else NLMeans()
+        prefilter = Prefilter.design(scene, means.prefilter)
         grid, weights = np.linspace(0, 4, 201), {}
         for kernel in KERNELS:
-            stages = dataclasses.replace(means, kernel=kernel).prepare(scene)
-            prepared = cast(Average, stages.passes[0])
+            prepared = dataclasses.replace(means, kernel=kernel).average(scene, prefilter)
             pixels = layout.colours * np.prod([2 * r + 1 for r in prepared.patch])
             weights[kernel] = prepared.fit.weights(grid**2 * pixels / prepared.unit_distance)
         # The kernels share their patch, and the lightly filtered image on which it is compared.
-        prefilter = stages.prefilter
-        guides = np.stack([prefilter.apply(tile)[0] for tile in crop_tiles(scene, prefilter.halo)])
+        guides = np.stack([prefilter.apply(t, t.window)[0].values for t in scene.tiles()])
         sigmas = np.sqrt(prefilter.guide_variance) * (1 if scene.levels is None else scene.levels)
         sigmas = np.broadcast_to(sigmas, guides.shape)
         return cls(variances, _distances(scene, guides, sigmas, prepared.patch), grid, weights)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from napari_flattop.arrays import Window
+from napari_flattop.arrays import Window, grown, overlap, whole
 
 Index = tuple[int, ...]
 
@@ -43,8 +43,7 @@ class Grid:
 
     def window(self, index: Index) -> Window:
         """The pixels that a tile reads: its core and halo, as far as the array goes."""
-        parts = zip(self.core(index), self.halo, self.shape, strict=True)
-        return tuple(slice(max(c.start - h, 0), min(c.stop + h, n)) for c, h, n in parts)
+        return overlap(grown(self.core(index), self.halo), whole(self.shape))
 
 
 def split_for_threads(
