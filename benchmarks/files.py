@@ -97,7 +97,7 @@ def one_tile_of_a_terabyte(folder):
     huge = zarr.create_array(folder / "huge.zarr", shape=(8192,) * 3, chunks=(64,) * 3, dtype="u2")
     huge[:128, :256, :320] = np.random.default_rng(0).normal(1000, 20, (128, 256, 320))
     start = time.perf_counter()
-    Job.plan(huge, Settings(noise=20)).lazy().blocks[0, 0, 0].compute()
+    Job.plan(huge, Settings(noise=20)).tiles().to_dask().blocks[0, 0, 0].compute()
     return time.perf_counter() - start
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from napari_flattop.arrays import Float64
-from napari_flattop.calibration import calibrate, estimate, from_sigma_map, merged
+from napari_flattop.calibration import calibrate, estimate, measure_flat, merged
 from napari_flattop.inputs import Source, is_xarray
 from napari_flattop.job import Chunks, Job
 from napari_flattop.methods import Method, NLMeans
@@ -74,14 +74,12 @@ def denoise(
     >>> bool(np.std(denoise(noisy) - clean) < 4)
     True
     """
-    if len(getattr(noise, "shape", ())) > 1:
-        noise = from_sigma_map(noise, Source.of(image, None, axes, along))
     settings = Settings(
         method, axes, along, spacing, as_noise(noise), strength, dtype_name(dtype), device
     )
     job = Job.plan(image, settings, mask)
     in_memory = isinstance(job.source.image, np.ndarray)
-    result = job.compute(chunks, threads=threads) if in_memory else job.lazy(chunks)
+    result = job.compute(chunks, threads=threads) if in_memory else job.tiles(chunks).to_dask()
     if is_xarray(image):
         wrapped = image.copy(deep=False, data=result)
         wrapped.encoding = {}  # the source's storage type would quantise the result on saving
@@ -122,12 +120,7 @@ def estimate_noise(
     if not isinstance(model, Rician | None):
         raise TypeError(f"model must be None or Rician(); got {model!r}")
     source = Source.of(image, mask, axes, along)
-    if flat is None:
-        return merged(calibrate(source, model))
-    calibrations = calibrate(source.within("flat", flat), model, known_flat=True)
-    if any(np.isfinite(sample.crops[:, 0]).sum() < 64 for sample, _ in calibrations):
-        raise ValueError("flat must cover at least 64 usable pixels of each channel")
-    return merged(calibrations)
+    return merged(calibrate(source, model)) if flat is None else measure_flat(source, flat, model)
 
 
 def variance_curve(

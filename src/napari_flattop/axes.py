@@ -31,6 +31,15 @@ def letter_of(label: object) -> str | None:
     return next((letter for letter, names in _NAMES.items() if name in names), None)
 
 
+def parse_spacing(text: str) -> dict[str, float] | None:
+    """Voxel sizes as people type them; None if there are none."""
+    pairs = [item.partition("=") for item in text.split(",") if item.strip()]
+    try:
+        return {letter.strip(): float(size) for letter, _, size in pairs} or None
+    except ValueError:
+        raise ValueError(f"voxel size must be like Z=2,Y=0.3,X=0.3; got {text!r}") from None
+
+
 def default_axes(shape: tuple[int, ...]) -> str:
     """``YX`` or ``ZYX``. Any other shape could be read in several ways."""
     if len(shape) == 2:

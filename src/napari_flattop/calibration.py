@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from napari_flattop.inputs import Source
-from napari_flattop.noise import Gaussian, Noise, NoiseModel, PerChannel, Rician
+from napari_flattop.noise import Gaussian, Noise, NoiseModel, PerChannel, Rician, SigmaMap
 from napari_flattop.noise.estimate import Estimate, fit_model
 from napari_flattop.noise.level import Level
 from napari_flattop.sampling import Sample, draw_sample
@@ -16,9 +16,13 @@ class Calibration(NamedTuple):
     models: list[NoiseModel]  # one per colour
 
 
-def calibrate(source: Source, noise: Noise | None, known_flat: bool = False) -> list[Calibration]:
+def calibrate(
+    source: Source, noise: Noise | SigmaMap | None, known_flat: bool = False
+) -> list[Calibration]:
     """For each channel, a sample and its models: as given, or else estimated."""
     channels, colours = source.layout.size("C"), source.layout.colours
+    if isinstance(noise, SigmaMap):
+        noise = _from_sigma_map(noise.sigmas, source)
     given = noise.models if isinstance(noise, PerChannel) else (noise,) * channels * colours
     if len(given) != channels * colours:
         raise ValueError(
@@ -41,7 +45,15 @@ def merged(calibrations: list[Calibration]) -> Noise:
     return models[0] if len(models) == 1 else PerChannel(models)
 
 
-def from_sigma_map(sigmas: Any, source: Source) -> Noise:
+def measure_flat(source: Source, flat: Any, kind: Noise | SigmaMap | None) -> Noise:
+    """The noise in a region that is known to hold nothing else."""
+    calibrations = calibrate(source.within("flat", flat), kind, known_flat=True)
+    if any(np.isfinite(sample.crops[:, 0]).sum() < 64 for sample, _ in calibrations):
+        raise ValueError("flat must cover at least 64 usable pixels of each channel")
+    return merged(calibrations)
+
+
+def _from_sigma_map(sigmas: Any, source: Source) -> PerChannel:
     """Gaussian noise whose sigma is given per pixel. Only spanned axes and channels may vary."""
     layout, spread = source.layout, source.spread("noise", sigmas)
     # A level is smooth, so a bounded grid of it will do.
@@ -67,7 +79,7 @@ def from_sigma_map(sigmas: Any, source: Source) -> Noise:
             mean = float(sigma.mean())
             level = Level(layout.volume_axes, np.maximum(sigma / (mean or 1), 1e-3))
             models.append(Gaussian(mean, level=level))
-    return models[0] if len(models) == 1 else PerChannel(tuple(models))
+    return PerChannel(tuple(models))
 
 
 def estimate(

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, cast
 
-import dask.array as da
 import numpy as np
 
 from napari_flattop.arrays import Array
@@ -74,7 +73,10 @@ class Source:
         data, layout = _unwrapped(array), self.layout
         if tuple(data.shape) == layout.shape:
             return data
-        data = data if isinstance(data, np.ndarray) else da.asarray(data)
+        if not isinstance(data, np.ndarray):
+            import dask.array as da
+
+            data = da.asarray(data)
         pairs = zip(data.shape, layout.shape, strict=False)
         if data.ndim == len(layout.shape) and all(n in (1, full) for n, full in pairs):
             return np.broadcast_to(data, layout.shape)

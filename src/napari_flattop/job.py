@@ -7,17 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import dask.array as da
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
 from napari_flattop import tiling
 from napari_flattop.arrays import Window, extent, relative
 from napari_flattop.axes import Layout
-from napari_flattop.calibration import calibrate, merged
+from napari_flattop.calibration import calibrate, measure_flat, merged
 from napari_flattop.channel import ChannelFilter, converted
 from napari_flattop.inputs import Source
+from napari_flattop.memory import check_fits_memory
 from napari_flattop.parameters import Parameter
 from napari_flattop.settings import Settings
 
@@ -62,10 +61,16 @@ class Job:
     function: _TileFunction
 
     @classmethod
-    def plan(cls, image: Any, settings: Settings, mask: Any = None) -> "Job":
-        """Check the inputs, and read a bounded sample to settle the noise and the method."""
+    def plan(cls, image: Any, settings: Settings, mask: Any = None, flat: Any = None) -> "Job":
+        """Check the inputs, and read a bounded sample to settle the noise and the method.
+
+        Noise that has to be estimated is measured in the region ``flat``, if there is one.
+        """
         source = Source.of(image, mask, settings.axes, settings.along, settings.spacing)
-        layout, calibrations = source.layout, calibrate(source, settings.noise)
+        layout, noise = source.layout, settings.noise
+        if flat is not None and settings.estimates_noise:  # it may lie outside the mask
+            noise = measure_flat(dataclasses.replace(source, mask=None), flat, noise)
+        calibrations = calibrate(source, noise)
         channels = tuple(
             ChannelFilter.of(settings.method, sample, models, settings.strength)
             for sample, models in calibrations
@@ -107,9 +112,6 @@ class Job:
         grid = tiling.Grid(self.shape, region, tile, self.halo)
         return tiling.TiledArray(self.function, sources, grid, self.dtype)
 
-    def lazy(self, chunks: Chunks = None) -> da.Array:
-        return self.tiles(chunks).to_dask()
-
     def compute(
         self,
         chunks: Chunks = None,
@@ -122,12 +124,8 @@ class Job:
         threads = THREADS.checked("threads", threads) or tiling.thread_count()
         tiles = self.tiles(chunks, region, threads)
         shape = extent(tiles.grid.region)
-        needed, memory = math.prod(shape) * self.dtype.itemsize, psutil.virtual_memory().total
-        if needed > memory:
-            raise MemoryError(
-                f"the result needs {needed / 1e9:.0f} GB, and the limit is this machine's "
-                f"{memory / 1e9:.0f} GB; denoise a dask or zarr array and write it to disk"
-            )
+        advice = "; denoise a dask or zarr array and write it to disk"
+        check_fits_memory(math.prod(shape) * self.dtype.itemsize, "the result", advice)
         result = np.empty(shape, self.dtype)
         tiling.run(tiles, result, threads, progress, cancel)
         return result

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from napari_flattop.arrays import Array
 from napari_flattop.documents import build, check_keys, read_json, write_json
 from napari_flattop.methods import METHOD_CLASSES, Method, NLMeans
-from napari_flattop.noise import Gaussian, Noise, NoiseModel, PerChannel
+from napari_flattop.noise import Gaussian, Noise, NoiseModel, PerChannel, Rician, SigmaMap
 from napari_flattop.noise.storage import noise_from_dict, noise_to_dict
 from napari_flattop.parameters import check_declared, parameter
 
 VERSION = 1
-NoiseLike = Noise | float | Sequence[NoiseModel | float]
+NoiseLike = Noise | float | Sequence[NoiseModel | float] | Array
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Settings:
     axes: str | None = None
     along: str | None = None
     spacing: Mapping[str, float] | None = None
-    noise: Noise | None = None
+    noise: Noise | SigmaMap | None = None
     strength: float = parameter(
         "number",
         "Scales the noise level that the method assumes; more is smoother.",
@@ -47,12 +48,18 @@ class Settings:
         object.__setattr__(self, "noise", as_noise(self.noise))
         object.__setattr__(self, "dtype", dtype_name(self.dtype))
 
+    @property
+    def estimates_noise(self) -> bool:
+        return self.noise in (None, Rician())
+
     def arguments(self) -> dict[str, Any]:
         """As keyword arguments: ``denoise(image, **settings.arguments())``."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def to_dict(self) -> dict[str, Any]:
         """As plain data, ready for JSON."""
+        if isinstance(self.noise, SigmaMap):
+            raise ValueError("a sigma map cannot be stored; it has to be given with its image")
         return self.arguments() | {
             "method": {"name": type(self.method).__name__, **dataclasses.asdict(self.method)},
             "spacing": self.spacing and {a: float(size) for a, size in self.spacing.items()},
@@ -78,10 +85,12 @@ class Settings:
         return read_json(path, "settings", VERSION, cls.from_dict)
 
 
-def as_noise(noise: object) -> Noise | None:
-    """A model from a model, a sigma, or a list of those with one for each channel."""
-    if noise is None or isinstance(noise, PerChannel):
+def as_noise(noise: object) -> Noise | SigmaMap | None:
+    """From a model, a sigma, a list of those with one for each channel, or an array of sigmas."""
+    if noise is None or isinstance(noise, PerChannel | SigmaMap):
         return noise
+    if len(getattr(noise, "shape", ())) > 1:
+        return SigmaMap(noise)
     if isinstance(noise, list | tuple):
         return PerChannel(tuple(map(_as_model, noise)))
     return _as_model(noise)
@@ -97,7 +106,7 @@ def _as_model(noise: object) -> NoiseModel:
     ):
         return Gaussian(float(noise))
     raise ValueError(
-        "noise must be None, a finite sigma of 0 or more, a noise model, "
+        "noise must be None, a finite sigma of 0 or more, a map of sigmas, a noise model, "
         f"or a list with one for each channel; got {noise!r}"
     )
 

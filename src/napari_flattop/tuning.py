@@ -1,11 +1,12 @@
 """Score a result, and search for the bandwidth and patch size that score best."""
 
 import dataclasses
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from napari_flattop.arrays import Float32
 from napari_flattop.calibration import Calibration, calibrate
@@ -16,6 +17,7 @@ from napari_flattop.methods.base import Scene
 from napari_flattop.methods.tile import TileFilter
 from napari_flattop.sampling import read_crops
 from napari_flattop.settings import Settings
+from napari_flattop.tiling import check
 
 _PROBE = 0.1  # sigmas; the nudge that measures how much a result follows its input
 
@@ -58,16 +60,16 @@ def tune(
     *,
     reference: Any = None,
     mask: Any = None,
+    cancel: threading.Event | None = None,
     **arguments: Any,
 ) -> NLMeans:
     """Fill in the ``bandwidth`` and ``patch_radius`` with the least error on this image.
 
     The error is measured against ``reference``, a clean image in the same units, or else
     estimated by Stein's unbiased risk estimate (SURE). Either way it uses a bounded sample.
-    What ``method`` already sets is kept. Other arguments are those of `denoise`.
+    What ``method`` already sets is kept. Setting ``cancel`` stops the search with
+    `tiling.Cancelled`. Other arguments are those of `denoise`.
     """
-    from scipy.optimize import minimize_scalar  # slow to import, and rarely needed
-
     if not isinstance(method, NLMeans):
         raise TypeError(f"only NLMeans can be tuned; got {method!r}")
     settings = Settings(method, **arguments)
@@ -79,13 +81,14 @@ def tune(
     trials = [_trial(each, reference) for each in calibrate(source, settings.noise)]
 
     def error(radius: Any, bandwidth: float) -> float:
+        check(cancel)
         candidate = dataclasses.replace(method, patch_radius=radius, bandwidth=bandwidth)
         return sum(risk(candidate.prepare(scene)) for scene, risk in trials)
 
     def best_with(radius: Any) -> tuple[float, float, Any]:
         if method.bandwidth:
             return error(radius, method.bandwidth), method.bandwidth, radius
-        found = minimize_scalar(
+        found = scipy.optimize.minimize_scalar(
             lambda b: error(radius, b), bounds=(0.4, 2), options={"xatol": 0.02}
         )
         return found.fun, round(found.x, 3), radius
@@ -111,9 +114,9 @@ def _trial(calibration: Calibration, reference: Any) -> tuple[Scene, Callable[[T
 
     # A probe with the noise's own covariance gives the trace that SURE needs (Ramani 2008).
     space = 2, 3, 4
-    white = fft.fftn(np.random.default_rng(0).normal(size=crops.shape), axes=space)
+    white = scipy.fft.fftn(np.random.default_rng(0).normal(size=crops.shape), axes=space)
     colouring = np.sqrt(spectra.noise_spectrum(scene.correlation, crops.shape[2:]))
-    probe = (level * fft.ifftn(white * colouring, axes=space).real).astype(np.float32)
+    probe = (level * scipy.fft.ifftn(white * colouring, axes=space).real).astype(np.float32)
     nudged = dataclasses.replace(scene, crops=crops + _PROBE * probe)
 
     def sure(filter: TileFilter) -> float:

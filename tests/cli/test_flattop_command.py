@@ -179,6 +179,23 @@ def test_a_noise_model_is_printed_saved_and_reused(capsys):
     np.testing.assert_array_equal(tifffile.imread("b.tif"), denoise(STACK[0] * 2, noise=model))
 
 
+def test_noise_is_measured_in_a_flat_region():
+    flat = np.indices(STACK.shape[1:])[1] < 12
+    PIL.Image.fromarray(flat).save("flat.png")
+    assert flattop("noise a.tif --flat flat.png -o camera.json") == 0
+    assert load_noise("camera.json") == estimate_noise(STACK, flat=flat) != estimate_noise(STACK)
+    assert flattop("noise a.tif --flat flat.png -o flat.png --overwrite") == 1
+
+
+def test_a_small_file_needs_none_of_the_slow_imports():
+    script = (
+        "import sys; from napari_flattop.cli import main;"
+        "main('denoise a.tif -o b.tif -q'.split());"
+        "print({'dask.array', 'distributed', 'napari', 'zarr'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
 def test_the_demo_without_a_display_draws_before_and_after():
     environment = {name: value for name, value in os.environ.items() if "DISPLAY" not in name}

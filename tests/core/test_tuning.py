@@ -1,4 +1,5 @@
 import dataclasses
+import threading
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from phantoms import noisy, rmse
 from skimage import data
 
 from napari_flattop import NLMeans, denoise, score, tune
+from napari_flattop.tiling import Cancelled
 
 CLEAN = data.camera()[100:228, 200:328]
 IMAGE = noisy(CLEAN)
@@ -28,6 +30,16 @@ def test_finds_the_patch_size():
     method = NLMeans(bandwidth=1.15, prefilter=False)
     best = min((1, 2, 3, 4), key=lambda r: error(dataclasses.replace(method, patch_radius=r)))
     assert tune(IMAGE, method, reference=CLEAN, noise=20).patch_radius == best
+
+
+def test_takes_a_sigma_map():
+    assert tune(IMAGE, LITERAL, noise=np.full(IMAGE.shape, 20)) == tune(IMAGE, LITERAL, noise=20)
+
+
+def test_can_be_cancelled():
+    (cancel := threading.Event()).set()
+    with pytest.raises(Cancelled):
+        tune(IMAGE, cancel=cancel)
 
 
 def test_scores():

@@ -116,7 +116,7 @@ def test_memory_does_not_grow_with_the_image(tmp_path, monkeypatch):
 def test_one_tile_of_a_terabyte_is_one_task(tmp_path):
     huge = zarr.create_array(tmp_path / "a.zarr", shape=(8192,) * 3, chunks=(64,) * 3, dtype="u2")
     huge[:20, :20, :20] = noisy((20, 20, 20))
-    tile = Job.plan(huge, QUICK).lazy().blocks[0, 0, 0]
+    tile = Job.plan(huge, QUICK).tiles().to_dask().blocks[0, 0, 0]
     assert len(tile.dask.cull(set(tile.__dask_keys__()[0][0]))) <= 2
     assert tile.compute()[:18, :18, :8].std() < 10
 

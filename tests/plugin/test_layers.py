@@ -177,3 +177,10 @@ def test_the_package_and_its_samples_load_neither_napari_nor_qt():
         "print([name for name in ('napari', 'qtpy', 'PyQt6') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_a_sigma_map_is_taken_and_recorded():
+    image, sigmas = halves((32, 48)), np.linspace(15, 25, 48) * np.ones((32, 1))
+    result = denoise_layer(Image(image), noise=sigmas)
+    np.testing.assert_array_equal(result.data, denoise(image, noise=sigmas))
+    assert result.metadata["napari-flattop"]["settings"]["noise"]["sigma"] == pytest.approx(20)

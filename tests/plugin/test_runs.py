@@ -151,6 +151,15 @@ def test_output_to_zarr_is_calibrated_opened_and_never_replaced(
     assert "exists already" in widget.error.text()
 
 
+def test_rgb_comes_back_from_zarr_as_rgb(window, widget, finished, choose_path, tmp_path):
+    source = window.add_image(colours((40, 300)), rgb=True)
+    choose_path(tmp_path / "result.ome.zarr")
+    widget.output.to_disk.value = True
+    click(widget.output.run)
+    assert finished().rgb
+    assert_array_equal(finished().data[0], denoise_layer(source).data)
+
+
 def test_cancelled_output_to_zarr_leaves_no_file(
     window, widget, gated, until, qtbot, choose_path, tmp_path
 ):
@@ -196,7 +205,7 @@ def test_closing_the_window_stops_the_run(open_window, gated, until, qtbot):
 COLD_START = """
 import threading, napari, numba.core.event as events
 from qtpy.QtCore import QEventLoop, QTimer
-from plugin.driving import click, halves
+from plugin.driving import click, colours, halves
 
 class Compilations(events.Listener):
     ticks_heard = []

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 from pathlib import Path
 
+from napari_flattop.axes import parse_spacing
 from napari_flattop.cli.options import checked
 from napari_flattop.io import Image, open_image
 from napari_flattop.io.image import UNKNOWN
@@ -24,7 +25,7 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
         "frames. Default: the spatial ones.",
     )
     group.add_argument(
-        "--spacing", type=checked(_spacing), metavar="Z=2,Y=0.3,X=0.3", help="Voxel sizes."
+        "--spacing", type=checked(parse_spacing), metavar="Z=2,Y=0.3,X=0.3", help="Voxel sizes."
     )
     group.add_argument("--unit", type=checked(_unit), help="The unit of --spacing, such as um.")
     group.add_argument(
@@ -33,14 +34,6 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--mask", type=Path, metavar="FILE", help="Pixels where this is 0 are left out."
     )
-
-
-def _spacing(text: str) -> dict[str, float]:
-    try:
-        pairs = [part.split("=") for part in text.split(",")]
-        return {letter.strip(): float(size) for letter, size in pairs}
-    except ValueError:
-        raise ValueError(f"must be like Z=2,Y=0.3,X=0.3; got {text!r}") from None
 
 
 def _unit(text: str) -> str:

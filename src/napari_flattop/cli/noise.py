@@ -3,6 +3,7 @@
 examples:
   flattop noise stack.tif
   flattop noise stack.tif -o camera.json
+  flattop noise stack.tif --flat background.tif -o camera.json
   flattop denoise others/*.tif -o results --noise camera.json
 """
 
@@ -13,7 +14,7 @@ from napari_flattop.cli.inputs import INPUT_HELP, add_input_options, open_input
 from napari_flattop.io import open_image, plan
 from napari_flattop.io.errors import blaming
 from napari_flattop.io.workspace import check_output
-from napari_flattop.noise import Rician
+from napari_flattop.noise import Noise, Rician
 from napari_flattop.noise.storage import save_noise
 from napari_flattop.settings import Settings
 
@@ -27,19 +28,28 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         choices=["auto", "rician"],
         help="The kind of model. Default: rician for magnitude MR in DICOM, and else auto.",
     )
+    parser.add_argument(
+        "--flat",
+        type=Path,
+        metavar="FILE",
+        help="Measure only where this is not 0, and take all that varies there for noise.",
+    )
     add_input_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     with blaming(options.input):
-        image, mask = open_input(options.input, options), options.mask and open_image(options.mask)
-        kind = Rician() if options.noise == "rician" else None
-        noise = plan(image, Settings(along=options.along, noise=kind), mask).settings.noise
-    assert noise is not None
+        image = open_input(options.input, options)
+        mask, flat = (path and open_image(path) for path in (options.mask, options.flat))
+        settings = Settings(
+            along=options.along, noise=Rician() if options.noise == "rician" else None
+        )
+        noise = plan(image, settings, mask, flat).settings.noise
+    assert isinstance(noise, Noise)
     print(noise)
     if options.output:
         with blaming(options.output):
-            inputs = image.files + (mask.files if mask else ())
+            inputs = [file for each in (image, mask, flat) if each for file in each.files]
             check_output(options.output, inputs, options.overwrite)
             save_noise(noise, options.output)
     return 0

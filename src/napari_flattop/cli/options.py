@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_flattop.methods import METHODS
-from napari_flattop.noise import Noise, Rician
+from napari_flattop.noise import Noise, Rician, SigmaMap
 from napari_flattop.noise.storage import load_noise
 from napari_flattop.parameters import Parameter, declared
 from napari_flattop.settings import Settings, as_noise, dtype_name
@@ -72,7 +72,7 @@ def _method_parameters() -> dict[str, dict[str, Parameter]]:
     return parameters
 
 
-def noise_named(text: str) -> Noise | str | None:
+def noise_named(text: str) -> Noise | SigmaMap | str | None:
     name, _, sigma = text.lower().partition(":")
     if name == "auto":
         return name

@@ -8,12 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_flattop import tiling
-from napari_flattop.arrays import Array, Window, extent, overlap, relative
+from napari_flattop.arrays import Array, Window, extent, is_dask, overlap, relative
 from napari_flattop.io.lazy import Raw, Shape, stored_chunks
 from napari_flattop.io.workers import Workers
 from napari_flattop.tiling import Grid
@@ -24,7 +23,7 @@ _PIECE_PIXELS = 2**22
 def read_window(array: Array, window: Window) -> NDArray[Any]:
     part = array[window]
     # The caller is one of many workers already.
-    return np.asarray(part.compute(scheduler="synchronous") if isinstance(part, da.Array) else part)
+    return np.asarray(part.compute(scheduler="synchronous") if is_dask(part) else part)
 
 
 def _decodings(tile: Sequence[int], grid: Grid, chunks: Shape) -> list[float]:
@@ -45,7 +44,7 @@ def blocks_to_do(
     """Groups of tiles still to do, each with the window it reads and the sources cut to it."""
     chunks = stored_chunks(sources[0])
     # A cluster waits while this machine prepares a block, so that has to save it more.
-    bearable = 16 if workers.client else 0 if isinstance(sources[0], da.Array) else 2
+    bearable = 16 if workers.client else 0 if is_dask(sources[0]) else 2
     if math.prod(_decodings(grid.tile, grid, chunks)) <= bearable:
         yield grid.region, grid.region, sources
         return
@@ -74,8 +73,7 @@ def _block_shape(grid: Grid, chunks: Shape, most: float) -> Shape:
         spanned = [a for a in growing if chunks[a] >= grid.shape[a]]
         axis = spanned[-1] if spanned else axis
         larger = [side + grid.tile[a] * (a == axis) for a, side in enumerate(block)]
-        sides = zip(larger, grid.halo, grid.shape, strict=True)
-        pixels = math.prod(min(side + 2 * halo, n) for side, halo, n in sides)
+        pixels = dataclasses.replace(grid, tile=tuple(larger)).window_pixels
         if pixels > most and not spanned and math.prod(repeats) <= 4:
             break
         block = larger
@@ -90,8 +88,8 @@ def _copied(source: Array, window: Window, workers: Workers, folder: Path | None
         if folder is None
         else Raw.create(folder / f"{uuid.uuid4().hex}.raw", shape, source.dtype)
     )
-    if isinstance(source, da.Array):  # each computation costs time for every chunk there is
-        da.store(source[window], copy, lock=False, scheduler="threads", num_workers=workers.threads)
+    if is_dask(source):  # each computation costs time for every chunk there is
+        source[window].store(copy, lock=False, scheduler="threads", num_workers=workers.threads)
         return cast(Array, copy)
     chunks = stored_chunks(source)
     piece = list(chunks)

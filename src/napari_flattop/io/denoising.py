@@ -29,7 +29,9 @@ _READ_WHOLE = 2**25  # bytes
 _LARGE_CHUNK = 2**19  # pixels
 
 
-def plan(image: Image, settings: Settings, mask: Image | None = None) -> Job:
+def plan(
+    image: Image, settings: Settings, mask: Image | None = None, flat: Image | None = None
+) -> Job:
     """A job for a file's image. What the settings leave open, the file decides."""
     image = image.labelled(settings.axes)
     settings = dataclasses.replace(
@@ -38,13 +40,13 @@ def plan(image: Image, settings: Settings, mask: Image | None = None) -> Job:
         spacing=settings.spacing or image.spacing,
         noise=image.noise if settings.noise is None else settings.noise,
     )
-    inside = mask and _mask_data(mask, image)
+    regions = (region and _mask_data(region, image) for region in (mask, flat))
     if image.nbytes <= _READ_WHOLE:
-        return Job.plan(np.asarray(image.data), settings, inside)
+        return Job.plan(np.asarray(image.data), settings, *regions)
     if math.prod(stored_chunks(image.data)) < _LARGE_CHUNK:
-        return Job.plan(image.data, settings, inside)
+        return Job.plan(image.data, settings, *regions)
     # Through dask the sample's crops share the chunks they lie in; tiles do better without it.
-    job = Job.plan(image.lazy(), settings, inside)
+    job = Job.plan(image.lazy(), settings, *regions)
     return dataclasses.replace(job, source=dataclasses.replace(job.source, image=image.data))
 
 

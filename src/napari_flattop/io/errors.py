@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
-
+from napari_flattop.memory import size_text
 from napari_flattop.tiling import Cancelled
 
 
@@ -25,26 +24,10 @@ def blaming(path: Path) -> Iterator[None]:
         raise FileError(f"{path}: {' '.join(cause.split())}") from error
 
 
-def size_text(size: float) -> str:
-    unit, factor = next((u, f) for u, f in _SIZES.items() if size >= f or f == 1)
-    return f"{size / factor:.4g} {unit}"
-
-
-_SIZES = {"TB": 1e12, "GB": 1e9, "MB": 1e6, "bytes": 1}
-
-
 def check_length(path: Path, needed: int) -> None:
     """Refuse a file that is shorter than its header says."""
     if (size := path.stat().st_size) < needed:
         raise FileError(
             f"{path}: truncated or damaged; its header describes {size_text(needed)}, "
             f"but the file has {size_text(size)}"
-        )
-
-
-def check_fits_memory(needed: int) -> None:
-    if needed > (memory := psutil.virtual_memory().total):
-        raise ValueError(
-            f"it has to be held whole, which takes {size_text(needed)}; "
-            f"the limit is this machine's {size_text(memory)} of memory"
         )

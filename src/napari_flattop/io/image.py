@@ -5,9 +5,8 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import dask.array as da
 import numpy as np
 
 from napari_flattop.arrays import Array
@@ -15,6 +14,9 @@ from napari_flattop.axes import AmbiguousAxesError, Layout
 from napari_flattop.io.lazy import stored_chunks
 from napari_flattop.io.units import ratio, unit_named
 from napari_flattop.noise import Noise
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 UNKNOWN = "?"  # an axis that the file does not name
 COLOURS = ("00FF00", "FF00FF", "00FFFF", "FFFF00", "FF0000", "0000FF")  # for channels with none
@@ -84,8 +86,10 @@ class Image:
     def nbytes(self) -> int:
         return math.prod(self.data.shape) * self.data.dtype.itemsize
 
-    def lazy(self, level: int = 0) -> da.Array:
+    def lazy(self, level: int = 0) -> "da.Array":
         """The pixels as a dask array, in chunks that suit viewing."""
+        import dask.array as da
+
         data = (self.data, *self.levels)[level]
         chunks = [
             n * max(1024 // n, 1) if letter in "YXS" else n

@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from napari_flattop.arrays import Array, Window, extent
+from napari_flattop.arrays import Array, Window, extent, is_dask
 from napari_flattop.io.errors import blaming, check_length
 
 Shape = tuple[int, ...]
@@ -19,7 +18,7 @@ Shape = tuple[int, ...]
 
 def stored_chunks(array: Array) -> Shape:
     """The shape of the pieces that have to be decoded whole."""
-    if isinstance(array, da.Array):
+    if is_dask(array):
         return tuple(map(int, array.chunksize))
     return tuple(getattr(array, "chunks", None) or (1,) * len(array.shape))
 
@@ -42,7 +41,10 @@ class LazyArray(ABC):
     def read(self, window: Window) -> NDArray[Any]: ...
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
-        index = da.slicing.normalize_index(index, self.shape)
+        index = np.index_exp[index]
+        at = index.index(...) if ... in index else len(index)
+        before, after = index[:at], index[at + 1 :]
+        index = (*before, *[slice(None)] * (self.ndim - len(before + after)), *after)
         picked = [range(n)[part] for part, n in zip(index, self.shape, strict=True)]
         ranges = [range(p, p + 1) if isinstance(p, int) else p for p in picked]
         if all(ranges):

@@ -1,8 +1,8 @@
 """Who does the work: this machine's threads or a dask cluster, within limits."""
 
 import itertools
-import math
 import operator
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
@@ -14,8 +14,8 @@ import psutil
 from dask.base import get_scheduler
 
 from napari_flattop import tiling
-from napari_flattop.io.errors import size_text
 from napari_flattop.job import THREADS
+from napari_flattop.memory import size_text
 
 Item = TypeVar("Item")
 _BASELINE = 500e6  # bytes for Python, the compiler, the noise sample and the allocator's slack
@@ -50,13 +50,7 @@ class Workers:
 
     def tiles_at_once(self, grid: tiling.Grid) -> int:
         """How many tiles fit in memory beside the buffers."""
-        sides = zip(grid.tile, grid.halo, grid.shape, strict=True)
-        pixels = math.prod(min(side + 2 * halo, n) for side, halo, n in sides)
-        return int((self.memory - 2 * self.buffer) / (pixels * _PER_WINDOW_PIXEL))
-
-    def check_cancel(self) -> None:
-        if self.cancel is not None and self.cancel.is_set():
-            raise tiling.Cancelled("writing was cancelled")
+        return int((self.memory - 2 * self.buffer) / (grid.window_pixels * _PER_WINDOW_PIXEL))
 
     def each(
         self,
@@ -69,7 +63,7 @@ class Workers:
         most = _QUEUED_ON_CLUSTER if self.client else 2 * self.threads
         with self._submitter(function) as submit:
             while True:
-                self.check_cancel()
+                tiling.check(self.cancel)
                 running |= {
                     submit(item): item for item in itertools.islice(waiting, most - len(running))
                 }
@@ -105,5 +99,7 @@ def _same(item: Item) -> Item:
 
 def _active_client() -> Any:
     """The client that dask's own ``compute`` would use, if any."""
+    if "distributed" not in sys.modules:  # asking would import it, which takes half a second
+        return None
     client = getattr(get_scheduler(), "__self__", None)
     return client if hasattr(client, "get_executor") else None

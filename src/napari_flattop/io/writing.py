@@ -14,9 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_flattop.io import formats
-from napari_flattop.io.errors import blaming, size_text
+from napari_flattop.io.errors import blaming
 from napari_flattop.io.filling import Target, copying, fill
-from napari_flattop.io.formats import ome_zarr
 from napari_flattop.io.image import Image, Scale
 from napari_flattop.io.lazy import Reordered, Shape
 from napari_flattop.io.pyramid import coarser
@@ -24,8 +23,9 @@ from napari_flattop.io.record import record_of
 from napari_flattop.io.workers import Workers
 from napari_flattop.io.workspace import Workspace, check_output, workspace
 from napari_flattop.job import Job
+from napari_flattop.memory import size_text
 from napari_flattop.settings import Settings
-from napari_flattop.tiling import Progress, TiledArray
+from napari_flattop.tiling import Progress, TiledArray, check
 
 _SLAB_PIXELS = 2**23
 
@@ -109,10 +109,10 @@ def _write(
         )
         with workspace(output, identity, overwrite) as work:
             filled = partial(_filled, tiles, image.axes, stored, work, workers, progress)
-            if writer is ome_zarr:
+            if formats.format_of(path) == "ome_zarr":
                 _check_space(work, image.nbytes / 4)  # it is compressed
-                finest = filled(ome_zarr.level_array(work.draft, 0, stored, _chunks(stored)))
-                ome_zarr.describe(work.draft, _pyramid(finest, work, workers))
+                finest = filled(_level_array(work.draft, 0, stored, _chunks(stored)))
+                writer.describe(work.draft, _pyramid(finest, work, workers))
             else:
                 result = filled(_scratch(stored, work, workers))
                 writer.write(work.draft, result, _slabs(result, workers))
@@ -152,10 +152,14 @@ def _chunks(image: Image) -> Shape:
     return tuple(min(sides.get(letter, 1), image.size(letter)) for letter in image.axes)
 
 
+def _level_array(path: Path, level: int, image: Image, chunks: Shape) -> Any:
+    return formats.module("ome_zarr").level_array(path, level, image, chunks)
+
+
 def _pyramid(finest: Image, work: Workspace, workers: Workers) -> list[Image]:
     levels = [finest]
     while level := coarser(levels[-1]):
-        array = ome_zarr.level_array(work.draft, len(levels), level, _chunks(level))
+        array = _level_array(work.draft, len(levels), level, _chunks(level))
         tiles = copying(level.data, array.chunks)
         levels.append(_filled(tiles, level.axes, level, work, workers, None, array))
     return levels
@@ -167,7 +171,7 @@ def _scratch(image: Image, work: Workspace, workers: Workers) -> Any:
         return np.empty(image.data.shape, image.data.dtype)
     _check_space(work, 2 * image.nbytes)
     chunks = tuple(map(min, _chunks(image), _slab(image.data.shape)))
-    return ome_zarr.level_array(work.folder / "tiles", 0, image, chunks)
+    return _level_array(work.folder / "tiles", 0, image, chunks)
 
 
 def _slab(shape: Shape) -> Shape:
@@ -180,5 +184,5 @@ def _slabs(image: Image, workers: Workers) -> Iterator[NDArray[Any]]:
     """All pixels, in order."""
     grid = copying(image.data, _slab(image.data.shape)).grid
     for index in grid:
-        workers.check_cancel()
+        check(workers.cancel)
         yield np.ascontiguousarray(image.data[grid.core(index)], image.data.dtype.newbyteorder("<"))

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from napari_flattop.arrays import Float64
 from napari_flattop.compiled.jit import inlined
@@ -15,8 +15,8 @@ from napari_flattop.compiled.simd import fma, splat, sqrt, where_less
 # Weight from u = d² / (2 s² D) and the degrees of freedom D (De Decker 2011, section 4).
 KERNELS: dict[str, Callable[[Float64, float], Float64]] = {
     "gauss": lambda u, _: np.exp(-u),
-    "chi": lambda u, freedom: special.gammaincc(freedom / 2, u * freedom / 2),
-    "burr": lambda u, freedom: special.expit(-special.xlogy(freedom / 2, u)),
+    "chi": lambda u, freedom: scipy.special.gammaincc(freedom / 2, u * freedom / 2),
+    "burr": lambda u, freedom: scipy.special.expit(-scipy.special.xlogy(freedom / 2, u)),
 }
 TOLERANCE = 1e-3  # the largest error of a fitted weight
 _NEGLIGIBLE = 4e-6  # weights below this are zero, so that far patches leak nothing

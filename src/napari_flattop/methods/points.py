@@ -1,6 +1,7 @@
 """De Decker's fixed-point step on a plain cloud of points."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from napari_flattop.arrays import Float64
@@ -36,8 +37,6 @@ def mean_shift(
     >>> mean_shift([[0, 0], [1, 0], [100, 0]], 1.0, "chi", iterations=10).round(2)[:, 0]
     array([  0.5,   0.5, 100. ])
     """
-    from scipy.spatial.distance import cdist  # slow to import, and rarely needed
-
     weigh, cloud = KERNELS[_KERNEL.checked("kernel", kernel)], np.asarray(points, float)
     if cloud.ndim != 2 or not cloud.size or not np.isfinite(cloud).all():
         raise ValueError(f"points must be a finite (N, D) array; got shape {cloud.shape}")
@@ -46,6 +45,8 @@ def mean_shift(
     modes = cloud.copy()
     for _ in range(_ITERATIONS.checked("iterations", iterations)):
         for block in np.array_split(modes, count**2 // _BLOCK + 1):
-            weights = weigh(cdist(block, cloud, "sqeuclidean") / unit, dimensions)
+            weights = weigh(
+                scipy.spatial.distance.cdist(block, cloud, "sqeuclidean") / unit, dimensions
+            )
             block[...] = weights @ cloud / weights.sum(axis=1, keepdims=True)
     return modes

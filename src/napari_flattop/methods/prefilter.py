@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import fft
 
 from napari_flattop.arrays import Float32, Float64, Triple, Window
 from napari_flattop.compiled.buffers import Strides, sum_of_neighbours, trim
@@ -51,7 +51,7 @@ class Prefilter:
         noise = scene.noise_spectrum
         if not enabled:
             nothing = np.empty((0, 3), np.intp), np.empty((0, 2), np.float32)
-            return cls(*nothing, fft.ifftn(noise).real, 0, scene.layout.colours)
+            return cls(*nothing, scipy.fft.ifftn(noise).real, 0, scene.layout.colours)
         power, signal = scene.spectrum, scene.signal_spectrum
         ratio = (signal + _LEAST_SIGNAL) / noise
         offsets, _ = scene.surroundings(None, 2.1 if scene.spans == 3 else 3.2)
@@ -62,7 +62,7 @@ class Prefilter:
         return cls(
             offsets,
             taps.astype(np.float32),
-            fft.ifftn((1 + guide) ** 2 * noise).real,
+            scipy.fft.ifftn((1 + guide) ** 2 * noise).real,
             float(np.mean(values**2 * noise)),
             _colour_freedom(scene.crops),
         )
@@ -101,7 +101,7 @@ class Prefilter:
 
 def _fit(response: Float64, power: Float64, offsets: NDArray[np.intp]) -> Float64:
     """The taps, on neighbour minus pixel, whose output on this image is closest to the target's."""
-    auto, cross = (fft.ifftn(spectrum).real for spectrum in (power, power * (response - 1)))
+    auto, cross = (scipy.fft.ifftn(spectrum).real for spectrum in (power, power * (response - 1)))
     with_centre = auto[*offsets.T]
     between = auto[*np.moveaxis(offsets[:, None] - offsets, -1, 0)]
     normal = between - with_centre - with_centre[:, None] + auto[0, 0, 0]
@@ -112,7 +112,7 @@ def _change(taps: Float64, offsets: NDArray[np.intp], grid: Triple) -> Float64:
     """A filter's frequency response, less 1."""
     impulse = np.zeros(grid)
     impulse[*offsets.T], impulse[0, 0, 0] = taps, -taps.sum()
-    return np.asarray(fft.fftn(impulse).real)
+    return np.asarray(scipy.fft.fftn(impulse).real)
 
 
 def _colour_freedom(crops: Float32) -> float:

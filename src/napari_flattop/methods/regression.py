@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from napari_flattop.arrays import Triple, Window
 from napari_flattop.compiled.buffers import Strides
@@ -33,8 +33,8 @@ class Regression:
         gain: float = 1,
     ) -> "Regression":
         grid = 4 * np.array(search.reach) + 1
-        by_lag = fft.fftshift(
-            fft.ifftn(spectra.noise_spectrum(scene.correlation, grid.tolist())).real
+        by_lag = scipy.fft.fftshift(
+            scipy.fft.ifftn(spectra.noise_spectrum(scene.correlation, grid.tolist())).real
         )
         by_lag.flat[by_lag.size // 2] += 0.05  # keeps close patches from being too alike
         table = by_lag.ravel() if any(scene.correlation) else np.empty(0)

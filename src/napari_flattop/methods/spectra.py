@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
 
 from napari_flattop.arrays import Float32, Float64, Triple
 
@@ -20,7 +20,7 @@ def grid_for(shape: Triple) -> Triple:
 
 
 def _lags(length: int) -> Float64:
-    return np.abs(fft.fftfreq(length, 1 / length))
+    return np.abs(scipy.fft.fftfreq(length, 1 / length))
 
 
 def _outer(factors: Sequence[Float64]) -> Float64:
@@ -33,7 +33,7 @@ def noise_spectrum(correlation: Sequence[Sequence[float]], grid: Sequence[int]) 
         np.interp(_lags(n), range(len(lags) + 1), [1, *lags], right=0)
         for lags, n in zip(correlation, grid, strict=True)
     )
-    return _outer([np.maximum(fft.fft(covariance).real, 0.02) for covariance in covariances])
+    return _outer([np.maximum(scipy.fft.fft(covariance).real, 0.02) for covariance in covariances])
 
 
 def image_spectrum(crops: Float32, grid: Triple) -> Float64:
@@ -57,10 +57,10 @@ def image_spectrum(crops: Float32, grid: Triple) -> Float64:
     energy = np.square(tapered, dtype=float).sum(space) + 1e-9
     share = np.minimum(10 * np.percentile(energy, 90, method="lower") / energy, 1)
     tapered *= np.sqrt(share)[:, None, None, None]
-    power = (np.abs(fft.rfftn(tapered, grid, space)) ** 2).sum(axis=0, dtype=float)
-    covariance = fft.irfftn(power, grid) / max(np.square(taper).sum(space) @ share, 1e-9)
+    power = (np.abs(scipy.fft.rfftn(tapered, grid, space)) ** 2).sum(axis=0, dtype=float)
+    covariance = scipy.fft.irfftn(power, grid) / max(np.square(taper).sum(space) @ share, 1e-9)
     smoothing = _outer([np.exp(-0.5 * (_lags(n) / 7) ** 2) for n in grid])
-    return np.asarray(np.maximum(fft.fftn(covariance * smoothing).real, 1e-6))
+    return np.asarray(np.maximum(scipy.fft.fftn(covariance * smoothing).real, 1e-6))
 
 
 def pair_counts(patch: Triple, grid: Sequence[int]) -> Float64:

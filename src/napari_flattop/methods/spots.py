@@ -7,7 +7,7 @@ what was removed there is far more than noise can be, and that is easy to see.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from napari_flattop.arrays import Triple, Window
 from napari_flattop.compiled.buffers import sum_of_neighbours, trim
@@ -30,7 +30,7 @@ class SpotGuard:
     def of(cls, scene: Scene) -> "SpotGuard":
         reach = np.abs(scene.window(None, 1.5)[0]).max(axis=0)
         z, y, x = np.minimum(reach, 1).tolist()
-        covariance = fft.ifftn(scene.noise_spectrum).real
+        covariance = scipy.fft.ifftn(scene.noise_spectrum).real
         variance = (spectra.pair_counts((z, y, x), covariance.shape) * covariance).sum()
         return cls((z, y, x), float(np.sqrt(variance)))
 

@@ -1,6 +1,7 @@
 """Small in-plane blocks of a sample, as cosine coefficients: what noise is measured on."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ _ENOUGH = 12  # blocks; with fewer, smaller ones are tried
 _BIN_EDGES = [0.02, 0.05, *np.arange(0.1, 0.95, 0.1), 0.95, 0.975, 0.99, 0.995]
 
 
+@cache
 def cosine_basis(length: int) -> Float64:
     """An orthonormal basis, one frequency per row: the DCT, but for its first three rows.
 

@@ -1,5 +1,7 @@
 """Tell correlated noise from texture, and measure it along each axis."""
 
+from functools import cache
+
 import numpy as np
 
 from napari_flattop.arrays import Float64
@@ -93,6 +95,7 @@ def _is_noise(spectrum: Float64, power: Float64, strongest: float) -> bool:
     return bool(floor < 1e-3 and uneven < 1.25 and strongest < 0.95)
 
 
+@cache
 def _lag_to_power(length: int) -> Float64:
     """(frequency, lag): what each lag of a covariance adds to a coefficient's variance."""
     basis = cosine_basis(length)

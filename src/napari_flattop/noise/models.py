@@ -5,10 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
 
 from napari_flattop.arrays import Float64
 from napari_flattop.noise.level import Level
@@ -190,8 +191,17 @@ def _rice_means() -> tuple[Float64, Float64]:
     """True amplitudes and the mean magnitude of each, for sigma 1."""
     amplitude = np.geomspace(0.01, 100, 400) - 0.01
     t = amplitude**2 / 4
-    mean = math.sqrt(math.pi / 2) * ((1 + 2 * t) * special.i0e(t) + 2 * t * special.i1e(t))
+    mean = math.sqrt(math.pi / 2) * (
+        (1 + 2 * t) * scipy.special.i0e(t) + 2 * t * scipy.special.i1e(t)
+    )
     return amplitude, mean
+
+
+@dataclass(frozen=True, eq=False)
+class SigmaMap:
+    """A Gaussian sigma for each pixel. It becomes a model once the image's axes are known."""
+
+    sigmas: Any
 
 
 @dataclass(frozen=True)

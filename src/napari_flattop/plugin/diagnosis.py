@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from napari_flattop.api import variance_curve
 from napari_flattop.arrays import Float32, Float64, Triple
+from napari_flattop.calibration import calibrate, estimate
 from napari_flattop.channel import scene_of
 from napari_flattop.job import Job
 from napari_flattop.methods import NLMeans
@@ -15,7 +15,6 @@ from napari_flattop.methods.base import Scene
 from napari_flattop.methods.kernels import KERNELS
 from napari_flattop.methods.prefilter import Prefilter
 from napari_flattop.noise import NoiseModel
-from napari_flattop.sampling import draw_sample
 
 _REACH = 6  # pixels between the patches of a pair
 _PIXELS = 2**21  # in all pairs together
@@ -33,15 +32,13 @@ class Diagnosis:
     @classmethod
     def of(cls, job: Job, channel: int) -> "Diagnosis":
         source, layout, method = job.source, job.source.layout, job.settings.method
-        models = [[scaling.model for scaling in each.scalings] for each in job.function.channels]
-        curves = variance_curve(
-            source.image, axes=layout.axes, along=layout.along, mask=source.mask
-        )
-        every_model = (model for colours in models for model in colours)
-        variances = [(*curve, model) for curve, model in zip(curves, every_model, strict=True)]
-
-        sample = draw_sample(source.image, layout, channel, source.mask)
-        _, scene = scene_of(sample, models[channel], job.settings.strength)
+        calibrations = calibrate(source, job.settings.noise)
+        variances = [
+            (*estimate(sample, colour)[1:], model)
+            for sample, models in calibrations
+            for colour, model in enumerate(models)
+        ]
+        _, scene = scene_of(*calibrations[channel], job.settings.strength)
         means = method if isinstance(method, NLMeans) else NLMeans()
         prefilter = Prefilter.design(scene, means.prefilter)
         grid, weights = np.linspace(0, 4, 201), {}

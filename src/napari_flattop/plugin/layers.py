@@ -6,10 +6,8 @@ from typing import Any
 
 from napari.layers import Image, Layer
 
-from napari_flattop.api import estimate_noise
 from napari_flattop.job import Chunks, Job
 from napari_flattop.methods import Method, NLMeans
-from napari_flattop.noise import Rician
 from napari_flattop.plugin.geometry import axes_of, finest, spacing_of
 from napari_flattop.plugin.regions import Region, region_of
 from napari_flattop.settings import Settings
@@ -55,25 +53,11 @@ class Request:
     def mask_name(self) -> str | None:
         return None if self.mask_layer is None else self.mask_layer.name
 
-    @property
-    def estimates_noise(self) -> bool:
-        return self.settings.noise in (None, Rician())
-
     def changed(self, **settings: Any) -> "Request":
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **settings))
 
     def plan(self) -> Job:
-        settings = self.settings
-        if self.flat is not None and self.estimates_noise:
-            noise = estimate_noise(
-                self.image,
-                Rician() if settings.noise else None,
-                axes=settings.axes,
-                along=settings.along,
-                flat=self.flat,
-            )
-            settings = dataclasses.replace(settings, noise=noise)
-        return Job.plan(self.image, settings, self.mask)
+        return Job.plan(self.image, self.settings, self.mask, self.flat)
 
     def result_layer(self, job: Job, data: Any) -> Image:
         """A layer that lies and looks like the source. A list of arrays is a pyramid."""

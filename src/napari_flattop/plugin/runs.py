@@ -11,7 +11,8 @@ from qtpy.QtCore import QObject
 
 from napari_flattop.io import open_image, write_result
 from napari_flattop.job import Job
-from napari_flattop.plugin import cost, wording
+from napari_flattop.memory import size_text
+from napari_flattop.plugin import cost
 from napari_flattop.plugin.files import image_of
 from napari_flattop.plugin.layers import Request
 from napari_flattop.plugin.worker import Watch, Worker
@@ -39,7 +40,7 @@ class Run:
             return job, _opened(path, job.source.layout.axes)
         if not cost.fits_in_memory(job):
             raise MemoryError(
-                f"the result takes {wording.size(cost.result_bytes(job))}, which is too much "
+                f"the result takes {size_text(cost.result_bytes(job))}, which is too much "
                 "for the free memory; set Output to OME-Zarr"
             )
         return job, job.compute(progress=watch.progress, cancel=watch.cancel)

@@ -31,7 +31,7 @@ def describe_axes(job: Job, layer: Image) -> str:
 
 
 def describe_noise(request: Request, job: Job) -> str:
-    if not request.estimates_noise:
+    if not request.settings.estimates_noise:
         origin = "given"
     else:
         origin = "estimated" if request.flat is None else "measured in the flat region"
@@ -44,13 +44,6 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
-
-
-def size(count: float) -> str:
-    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
-        if count >= factor:
-            return f"{count / factor:.{int(count < 10 * factor)}f} {unit}"
-    return "under 1 MB"
 
 
 def sentence(error: Exception) -> str:

@@ -2,7 +2,7 @@
 
 from napari_flattop.tiling.graph import TiledArray
 from napari_flattop.tiling.grid import Grid, split_for_threads
-from napari_flattop.tiling.run import Cancelled, Progress, Writable, run, thread_count
+from napari_flattop.tiling.run import Cancelled, Progress, Writable, check, run, thread_count
 
 __all__ = [
     "Cancelled",
@@ -10,6 +10,7 @@ __all__ = [
     "Progress",
     "TiledArray",
     "Writable",
+    "check",
     "run",
     "split_for_threads",
     "thread_count",

@@ -5,17 +5,19 @@ import itertools
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 from numpy.typing import NDArray
 
-from napari_flattop.arrays import Array, Window, extent, overlap, relative
+from napari_flattop.arrays import Array, Window, extent, is_dask, overlap, relative
 from napari_flattop.tiling.grid import Grid
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 # Takes a tile's core and window, then that window of each source; returns the core's pixels.
 TileFunction = Callable[..., NDArray[Any]]
@@ -40,16 +42,19 @@ class TiledArray(Layer):
         self._edges = {
             source.name: [[0, *itertools.accumulate(lengths)] for lengths in source.chunks]
             for source in sources
-            if isinstance(source, da.Array)
+            if is_dask(source)
         }
 
-    def to_dask(self) -> da.Array:
-        lazy_sources: list[Any] = [
-            source for source in self.sources if isinstance(source, da.Array)
-        ]
-        graph = HighLevelGraph.from_collections(self.name, self, lazy_sources)
+    def graph(self) -> HighLevelGraph:
+        """With the tasks of the sources."""
+        lazy_sources: list[Any] = list(filter(is_dask, self.sources))
+        return HighLevelGraph.from_collections(self.name, self, lazy_sources)
+
+    def to_dask(self) -> "da.Array":
+        import dask.array as da
+
         meta = np.empty((0,) * len(self.grid.shape), self.dtype)
-        return da.Array(graph, self.name, self.grid.chunks, meta=meta)
+        return da.Array(self.graph(), self.name, self.grid.chunks, meta=meta)
 
     def __getitem__(self, key: Any) -> Task:
         if key not in self:
@@ -59,7 +64,7 @@ class TiledArray(Layer):
         return Task(key, partial(self.function, core, window), *blocks)
 
     def _reading(self, source: Array, window: Window) -> Task:
-        if not isinstance(source, da.Array):
+        if not is_dask(source):
             return Task(None, partial(_slice, source, window))
         spans = [
             {

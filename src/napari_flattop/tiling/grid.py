@@ -30,6 +30,12 @@ class Grid:
         """The tile lengths along each axis, as dask writes them."""
         return tuple(tuple(min(s.step, s.stop - start) for start in s) for s in self.starts)
 
+    @property
+    def window_pixels(self) -> int:
+        """The most pixels that a tile reads."""
+        sides = zip(self.tile, self.halo, self.shape, strict=True)
+        return math.prod(min(side + 2 * halo, n) for side, halo, n in sides)
+
     def __len__(self) -> int:
         return math.prod(map(len, self.starts))
 

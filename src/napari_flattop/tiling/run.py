@@ -28,6 +28,11 @@ class Cancelled(Exception):
     """The run was stopped before it was complete."""
 
 
+def check(cancel: threading.Event | None) -> None:
+    if cancel is not None and cancel.is_set():
+        raise Cancelled("the run was cancelled")
+
+
 def thread_count() -> int:
     """How many threads dask's configuration asks for; by default, one per core."""
     if dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded", get_sync):
@@ -45,17 +50,13 @@ def run(
     """Write every tile into ``out`` as it is finished. Cancelling takes one tile's time."""
     grid, done, lock = tiles.grid, itertools.count(1), threading.Lock()
 
-    def check_cancel(*_: object) -> None:
-        if cancel is not None and cancel.is_set():
-            raise Cancelled("denoising was cancelled")
-
     def write(core: Window, values: NDArray[Any]) -> None:
         out[relative(core, grid.region)] = values
         if progress is not None:
             with lock:
                 progress(next(done), len(grid))
 
-    graph = dict(tiles.to_dask().dask.cull(tiles))
+    graph = dict(tiles.graph().cull(tiles))
     writes: dict[Any, Task] = {
         ("write", *index): Task(
             ("write", *index), partial(write, grid.core(index)), TaskRef((tiles.name, *index))
@@ -64,5 +65,5 @@ def run(
     }
     # dask's shared pool has no live threads after a fork, and does not wait for them on errors.
     with ThreadPoolExecutor(threads) as pool:
-        before_each_task = (None, None, check_cancel, None, None)
+        before_each_task = (None, None, lambda *_: check(cancel), None, None)
         dask.threaded.get(graph | writes, list(writes), pool=pool, callbacks=[before_each_task])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -168,7 +169,7 @@ class Scoring(Rows):
         self._start(prepare, self.result.say)
 
     def _tune(self) -> None:
-        self._start(lambda plan, reference: lambda _: _tuned(plan, reference), self._use)
+        self._start(lambda plan, reference: partial(_tuned, plan, reference), self._use)
 
     def _use(self, method: NLMeans) -> None:
         self._planner.form.method.write(method)
@@ -186,8 +187,15 @@ def _scores(crop: Crop, reference: Any) -> str:
     )
 
 
-def _tuned(plan: Plan, reference: Any) -> Method:
+def _tuned(plan: Plan, reference: Any, watch: Watch) -> Method:
     source, arguments = plan.job.source, plan.job.settings.arguments()
     # Whatever an earlier tuning entered is searched again.
     method = replace(arguments.pop("method"), patch_radius=None, bandwidth=None)
-    return tune(source.image, method, reference=reference, mask=source.mask, **arguments)
+    return tune(
+        source.image,
+        method,
+        reference=reference,
+        mask=source.mask,
+        cancel=watch.cancel,
+        **arguments,
+    )

@@ -8,6 +8,7 @@ from napari.layers import Image, Labels, Shapes
 from napari.viewer import Viewer
 from psygnal import Signal
 
+from napari_flattop.axes import parse_spacing
 from napari_flattop.noise import Gaussian, Noise, Rician
 from napari_flattop.parameters import declared
 from napari_flattop.plugin.layers import Request
@@ -109,7 +110,7 @@ class Form:
             self.method.read(),
             self.axes.value.strip() or None,
             self.along.value,
-            _parse_spacing(self.spacing.value),
+            parse_spacing(self.spacing.value),
             self._noise(),
             self.strength.value,
             self.dtype.value,
@@ -154,11 +155,3 @@ class Form:
 
 def _spell(spacing: Mapping[str, float]) -> str:
     return ", ".join(f"{letter}={size}" for letter, size in spacing.items())
-
-
-def _parse_spacing(text: str) -> dict[str, float] | None:
-    pairs = [item.partition("=") for item in text.split(",") if item.strip()]
-    try:
-        return {letter.strip(): float(size) for letter, _, size in pairs} or None
-    except ValueError:
-        raise ValueError(f"voxel size must be like Z=2, Y=0.3, X=0.3; got {text!r}") from None

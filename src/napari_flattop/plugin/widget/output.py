@@ -10,6 +10,7 @@ from psygnal import Signal
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QFileDialog, QProgressBar
 
+from napari_flattop.memory import size_text
 from napari_flattop.plugin import cost, wording
 from napari_flattop.plugin.runs import Run, Runs
 from napari_flattop.plugin.widget.controls import Choice
@@ -113,7 +114,7 @@ class Output(Rows):
 
     def _show_cost(self, seconds: float | None) -> None:
         if plan := self._planner.plan:
-            size = wording.size(cost.result_bytes(plan.job))
+            size = size_text(cost.result_bytes(plan.job))
             time = "" if seconds is None else f", about {wording.duration(seconds)}"
             advice = "" if cost.fits_in_memory(plan.job) else ": too large for memory"
             self.cost.say(f"{size}{time}{advice}")

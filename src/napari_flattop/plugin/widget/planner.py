@@ -6,7 +6,7 @@ from psygnal import Signal
 from qtpy.QtCore import QObject
 
 from napari_flattop.job import Job
-from napari_flattop.noise import Noise
+from napari_flattop.noise import Noise, SigmaMap
 from napari_flattop.plugin.layers import Request
 from napari_flattop.plugin.widget.form import Form
 from napari_flattop.plugin.widget.parts import delayed
@@ -27,7 +27,9 @@ class Planner(QObject):
         super().__init__(parent)
         self.plan: Plan | None = None
         self.form = form
-        self._noise: Noise | None = None  # kept, so that moving a slider estimates nothing
+        self._noise: Noise | SigmaMap | None = (
+            None  # kept, so that moving a slider estimates nothing
+        )
         self._awake = True
         self._worker, self._timer = Worker(self), delayed(self, 0, self._start)
         form.source_changed.connect(self._forget_noise, priority=1)
