@@ -108,6 +108,15 @@ class Layout:
         return "".join(a for a in self.axes if a not in self.along + "S")
 
     @property
+    def frame_axis(self) -> str:
+        """The last batch axis along which all volumes are treated alike, if there is one."""
+        return self.batch_axes.replace("C", "")[-1:]
+
+    @property
+    def is_planar(self) -> bool:
+        return self.volume_shape[0] == 1
+
+    @property
     def colours(self) -> int:
         """How many colours are denoised. The last of two or four is alpha."""
         return 3 if self.size("S") >= 3 else 1
@@ -141,6 +150,13 @@ class Layout:
         moved = block.transpose([self.axes.index(a) for a in order if a in self.axes])
         filled = moved[tuple(slice(None) if a in self.axes else None for a in order)]
         return filled[..., : self.colours, :, :, :]
+
+    def stacks(self, block: NDArray[Any]) -> NDArray[Any]:
+        """Like `volumes`, but planes are stacked along Z, so that one call filters many."""
+        volumes = self.volumes(block)
+        if self.is_planar and self.frame_axis:
+            return volumes.swapaxes(self.batch_axes.index(self.frame_axis), -3)
+        return volumes
 
 
 def _letters(name: str, value: object, allowed: str) -> str:

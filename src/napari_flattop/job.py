@@ -40,12 +40,14 @@ class _TileFunction:
     ) -> NDArray[Any]:
         layout = self.layout
         result = converted(block[relative(core, window)], self.dtype)
-        volumes, targets = layout.volumes(block), layout.volumes(result)
+        volumes, targets = layout.stacks(block), layout.stacks(result)
         places = [layout.in_volume(part, slice(0, 1)) for part in (core, window)]
+        if layout.is_planar:
+            places = [(slice(0, volumes.shape[-3]), y, x) for _, y, x in places]
         first_channel = core[layout.axes.index("C")].start if "C" in layout.axes else 0
         for index in np.ndindex(volumes.shape[:-4]):
             channel = first_channel + dict(zip(layout.batch_axes, index, strict=True)).get("C", 0)
-            inside = None if mask is None else layout.volumes(mask)[index]
+            inside = None if mask is None else layout.stacks(mask)[index]
             self.channels[channel].apply(
                 volumes[index], inside, places[0], places[1], targets[index]
             )
@@ -147,10 +149,9 @@ class Job:
 
 def _largest_tile(layout: Layout) -> tuple[int, ...]:
     """Large enough that halos cost little; small frames are taken several at a time."""
-    depth, height, width = layout.volume_shape
-    tile = list(layout.in_image((1, 1024, 512) if depth == 1 else (96, 128, 256), 1))
-    if letters := layout.batch_axes.replace("C", ""):
-        tile[layout.axes.index(letters[-1])] = max(2**18 // (depth * height * width), 1)
+    tile = list(layout.in_image((1, 1024, 512) if layout.is_planar else (96, 128, 256), 1))
+    if letter := layout.frame_axis:
+        tile[layout.axes.index(letter)] = max(2**18 // math.prod(layout.volume_shape), 1)
     return tuple(tile)
 
 

@@ -39,6 +39,25 @@ def test_tiled_equals_whole_in_3d_with_tied_patches(method, chunks):
     np.testing.assert_array_equal(denoise(image, method, noise=0.5, chunks=chunks), whole)
 
 
+@pytest.mark.parametrize("shape", [(20, 430), (100, 9, 10)])
+def test_tiled_equals_whole_far_from_the_borders(method, shape):
+    image = noisy(waves(shape))
+    whole = denoise(image, method, noise=20, chunks=-1)
+    np.testing.assert_array_equal(denoise(image, method, noise=20, chunks=23), whole)
+
+
+@pytest.mark.parametrize("axes", ["TCYX", "CYXT"])
+def test_frames_filtered_together_equal_frames_filtered_alone(method, axes):
+    order = ["TCYX".index(letter) for letter in axes]
+    image = noisy(waves((5, 2, 24, 30)))
+    image[1, 0], image[3, 1, :12] = np.nan, 0
+    sigmas = np.linspace(15, 25, 30) * np.ones(image.shape)
+    arguments = {"axes": axes, "noise": sigmas.transpose(order)}
+    alone = denoise(image.transpose(order), method, chunks=-1, **arguments)
+    together = denoise(image.transpose(order), method, chunks=(-1,) * 4, **arguments)
+    np.testing.assert_array_equal(together, alone)
+
+
 def test_lazy_equals_eager(method):
     lazy = denoise(da.from_array(P, chunks=(5, 17)), method, chunks=17)
     np.testing.assert_array_equal(lazy.compute(), denoise(P, method))

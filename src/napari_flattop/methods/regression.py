@@ -21,7 +21,6 @@ class Regression:
     search: NeighbourSearch
     stride: Triple  # between the patches that start a group
     noise: Noise
-    shape: Triple  # of the image
 
     @classmethod
     def of(
@@ -40,7 +39,7 @@ class Regression:
         table = by_lag.ravel() if any(scene.correlation) else np.empty(0)
         places = search.offsets @ [grid[1] * grid[2], grid[2], 1]
         noise = Noise(table.astype(np.float32), places, float(ridge), float(gain))
-        return cls(search, stride, noise, scene.layout.volume_shape)
+        return cls(search, stride, noise)
 
     @property
     def halo(self) -> Triple:
@@ -48,12 +47,13 @@ class Regression:
         return z, y, x
 
     def __call__(self, guide: Tile, pilot: Tile, tile: Tile, window: Window) -> Tile:
+        ends = [part.stop for part in tile.window]  # the image's, or too far off to matter
         guide, pilot, tile = (each.around(window, self.halo) for each in (guide, pilot, tile))
         strides, search = Strides(tile.values.shape, self.halo), self.search
         noisy = strides.flatten(tile.values)
         images = Images(noisy, strides.flatten(pilot.values), strides.zeros(), strides.zeros())
         patch = search.patch(strides)
-        z, y, x = map(_corners, window, self.shape, search.size, search.reach, self.stride)
+        z, y, x = map(_corners, window, ends, search.size, search.reach, self.stride)
         level = None if tile.level is None else strides.flatten(tile.level)
         work, offsets = (
             Workspace.of(search.k, len(patch.rows) * patch.width),
@@ -67,11 +67,11 @@ class Regression:
         return replace(tile.trimmed(self.halo), values=values)
 
 
-def _corners(part: slice, length: int, size: int, reach: int, stride: int) -> range:
+def _corners(part: slice, end: int, size: int, reach: int, stride: int) -> range:
     """Where the groups start that can touch a part of an axis, counted from that part.
 
     The grid is tied to the image, and ends with the first patch that covers the border.
     """
     first = max(part.start - reach - size + 1, 0)
-    stop = min(part.stop + reach, length - size + stride)
+    stop = min(part.stop + reach, end - size + stride)
     return range(first + -first % stride - part.start, stop - part.start, stride)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
 
-from napari_flattop.arrays import Float32, Triple, Window, grown, overlap, relative
+from napari_flattop.arrays import Float32, Indices, Triple, Window, grown, overlap, relative
 from napari_flattop.compiled.buffers import trim
 
 
@@ -34,25 +35,47 @@ class Tile:
     def around(self, window: Window, halo: Triple = (0, 0, 0)) -> "Tile":
         """A window with a halo. The tile may end short of that only where the image does."""
         wanted = grown(window, halo)
-        held = overlap(wanted, self.window)
-        lacking = [
-            max(h.start - w.start, w.stop - h.stop) for w, h in zip(wanted, held, strict=True)
-        ]
-
-        def cut(array: Float32) -> Float32:
-            part = array[:, *relative(held, self.window)]
-            if any(lacking):  # on both sides, as NumPy can repeat unequal widths wrongly
-                part = np.pad(part, [(m, m) for m in (0, *lacking)], "reflect")
-            return part[:, *relative(wanted, grown(held, lacking))]
-
+        parts = relative(wanted, self.window)
         z, y, x = (part.start for part in wanted)
-        return Tile(cut(self.values), (z, y, x), None if self.level is None else cut(self.level))
+        level = None if self.level is None else _cut(self.level, parts)
+        return Tile(_cut(self.values, parts), (z, y, x), level)
 
     def trimmed(self, margin: Triple) -> "Tile":
         """The tile without a margin."""
         level = None if self.level is None else trim(self.level, margin)
         z, y, x = (start + m for start, m in zip(self.origin, margin, strict=True))
         return Tile(trim(self.values, margin), (z, y, x), level)
+
+
+def _cut(array: Float32, parts: Window) -> Float32:
+    """Slices of the last three axes, mirrored where they run past an end.
+
+    ``np.pad`` is slow on small frames, and some releases mirror unequal widths wrongly.
+    """
+    inside = array[:, *(slice(max(part.start, 0), part.stop) for part in parts)]
+    for axis, part in enumerate(parts, start=1):
+        if part.start < 0 or part.stop > array.shape[axis]:
+            before, after = _mirrored(
+                min(part.start, 0), part.stop - max(part.start, 0), inside.shape[axis]
+            )
+            pieces = (
+                inside[(slice(None),) * axis + (before,)],
+                inside,
+                inside[(slice(None),) * axis + (after,)],
+            )
+            inside = np.concatenate(pieces, axis)
+    return inside
+
+
+@lru_cache(maxsize=1024)
+def _mirrored(start: int, stop: int, length: int) -> tuple[Indices, Indices]:
+    """The indices that stand for those before an axis, and for those after it."""
+    period = max(2 * length - 2, 1)
+    before, after = (
+        np.minimum(outside % period, -outside % period)
+        for outside in (np.arange(start, 0), np.arange(length, stop))
+    )
+    return before, after
 
 
 class TileFilter(Protocol):

@@ -23,7 +23,7 @@ def fits_in_memory(job: Job) -> bool:
 def estimate_seconds(job: Job, cancel: Event) -> float:
     """Extrapolated from a block in the middle of the image."""
     job.compute(region=_middle(job, (1, 1, 1)), cancel=cancel)  # compiles
-    flat = job.source.layout.volume_shape[0] == 1
+    flat = job.source.layout.is_planar
     block, start = _middle(job, (1, 256, 256) if flat else (24, 64, 128)), perf_counter()
     job.compute(region=block, threads=1, cancel=cancel)
     blocks = math.prod(job.shape) / math.prod(extent(block))
