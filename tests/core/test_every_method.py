@@ -186,6 +186,17 @@ def test_a_dim_spot_survives(method):
     assert (result - 1000)[30:33, 20:23].mean() > 0.65 * (image - 1000)[30:33, 20:23].mean()
 
 
+@pytest.mark.parametrize("shape", [(128, 128), (16, 64, 64)])
+def test_spots_keep_their_summed_intensity(method, shape):
+    """Spots of 30 photons at the peak, on a background of 10."""
+    squares = sum((axis % 16 - 8) ** 2 for axis in np.indices(shape))
+    spots = np.exp(-squares / (2 * 1.5**2))
+    image = np.random.default_rng(0).poisson(10 + 30 * spots)
+    result, aperture = denoise(image, method), spots > 0.01
+    assert (result - 10)[aperture].sum() / (image - 10)[aperture].sum() > 0.9
+    assert result[squares == 0].mean() > 10 + 0.75 * 30
+
+
 def test_more_strength_leaves_less_noise(method):
     image = noisy(np.zeros((64, 64)))
     left = [denoise(image, method, strength=s).std() for s in (0.4, 0.7, 1, 1.5)]

@@ -119,9 +119,13 @@ def test_regression_matches_least_squares(shape, size, k, lag_one):
 
 
 def test_patch_groups_beat_non_local_means():
-    clean = data.camera()[100:228, 200:328]
-    errors = [rmse(denoise(noisy(clean), m, noise=20), clean) for m in (PatchGroups(), NLMeans())]
-    assert errors[0] < 0.99 * errors[1]
+    def ratio(clean):
+        groups, means = (denoise(noisy(clean), m, noise=20) for m in (PatchGroups(), NLMeans()))
+        return rmse(groups, clean) / rmse(means, clean)
+
+    ratios = [ratio(load()[100:228, 200:328]) for load in (data.camera, data.brick, data.coins)]
+    assert max(ratios) < 1
+    assert np.mean(ratios) < 0.97
 
 
 @pytest.mark.parametrize(

@@ -93,3 +93,8 @@ def test_flat_tops_beat_gauss():
 def test_every_option_changes_the_result(change):
     image = noisy(halves())
     assert rmse(denoise(image, dataclasses.replace(NLMeans(), **change)), denoise(image)) > 0.05
+
+
+def test_flat_areas_show_no_checkerboard():
+    power = np.abs(np.fft.fft2(denoise(noisy(np.zeros((128, 128))), noise=20))) ** 2
+    assert power[56:73, 56:73].sum() < 0.005 * power.sum()

@@ -87,16 +87,6 @@ class Strides:
         return trim(self.padded(flat), self.halo)
 
 
-def sum_of_neighbours(tile: Float32, margin: Triple) -> Float32:
-    """Sums of three along the axes whose margin is 1, in a fixed order; the margin is used up."""
-    for axis in np.flatnonzero(margin) - 3:
-        lines = tile.swapaxes(0, axis)
-        sums = lines[:-2] + lines[1:-1]
-        sums += lines[2:]
-        tile = sums.swapaxes(0, axis)
-    return tile
-
-
 def trim(tile: Float32, margin: Triple) -> Float32:
     """A view without a margin on each side of the last three axes."""
     z, y, x = (slice(m, n - m) for m, n in zip(margin, tile.shape[-3:], strict=True))

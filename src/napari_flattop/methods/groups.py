@@ -60,9 +60,8 @@ class PatchGroups(Method):
         radius, sigma = (1, 2.0) if scene.spans == 3 else (3, 8.0)
         means = NLMeans().prepare(scene)
         polish = NLMeans("gauss", radius, None, sigma, max(bandwidth, 0.01))
-        return _Filter(
-            means, first, final, polish.average(scene, means.prefilter), SpotGuard.of(scene)
-        )
+        average = polish.average(scene, means.prefilter)
+        return _Filter(replace(means, guard=None), first, final, average, SpotGuard.of(scene))
 
     def _regression(
         self,

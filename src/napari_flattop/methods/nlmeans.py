@@ -14,6 +14,7 @@ from napari_flattop.methods.base import (
     search_radius_field,
 )
 from napari_flattop.methods.kernels import KERNELS, KernelFit, fit_kernel
+from napari_flattop.methods.notch import Notch
 from napari_flattop.methods.patch_average import Search, average_patches
 from napari_flattop.methods.prefilter import Prefilter, prefilter_switch
 from napari_flattop.methods.stages import Stages
@@ -61,7 +62,13 @@ class NLMeans(Method):
 
     def prepare(self, scene: Scene) -> Stages:
         stages = Stages.of(scene, self.prefilter)
-        return replace(stages, passes=(self.average(scene, stages.prefilter),) * self.iterations)
+        passes = (self.average(scene, stages.prefilter),) * self.iterations
+        return replace(stages, passes=(*passes, Notch()) if self._is_sparse else passes)
+
+    @property
+    def _is_sparse(self) -> bool:
+        """Filtered neighbours are much alike, so far out every second one serves for two."""
+        return self.search_radius is None and self.prefilter
 
     def average(self, scene: Scene, prefilter: Prefilter) -> "Average":
         """One iteration, for a guide that has been through the prefilter."""
@@ -86,8 +93,7 @@ class NLMeans(Method):
         if self.search_radius is not None and self.spatial_sigma is None:
             sigma = max(sigma, np.abs(offsets).max() / 3)
         gains = np.exp(-0.5 * (distances / sigma) ** 2)
-        if self.search_radius is None and self.prefilter:
-            # Filtered neighbours are much alike, so far out every second one serves for two.
+        if self._is_sparse:
             dense_reach = 2.3 if scene.spans == 3 else 4.3
             gains *= np.where(distances > dense_reach, 2 * (offsets.sum(axis=1) % 2 == 0), 1)
         window = zip(offsets.tolist(), gains, strict=True)

@@ -12,9 +12,10 @@ import scipy
 from numpy.typing import NDArray
 
 from napari_flattop.arrays import Float32, Float64, Triple, Window
-from napari_flattop.compiled.buffers import Strides, sum_of_neighbours, trim
+from napari_flattop.compiled.buffers import Strides, trim
 from napari_flattop.compiled.jit import compiled
 from napari_flattop.compiled.simd import LANES, fma, load, splat, store, where_less
+from napari_flattop.compiled.smoothing import box, smoothed
 from napari_flattop.methods import spectra
 from napari_flattop.methods.base import Scene
 from napari_flattop.methods.tile import Tile
@@ -94,7 +95,7 @@ class Prefilter:
         _convolve(values, rows, width, strides.distances(self.offsets), self.taps, guide, change)
         inner = tile.trimmed(self.halo)
         expected = 1.2 * self.removed_variance * (1 if inner.level is None else inner.level**2)
-        values = inner.values + _restrained(strides.inside(change), self.halo, expected)
+        values = inner.values + _restrained(change, strides, self.halo, expected)
         guide = trim(strides.padded(guide), self.halo)
         return Tile(guide, inner.origin), Tile(values, inner.origin, inner.level)
 
@@ -148,9 +149,12 @@ def _convolve(
             store(change, at, for_values)
 
 
-def _restrained(change: Float32, halo: Triple, expected: Float32 | float) -> Float32:
+def _restrained(
+    change: Float32, strides: Strides, halo: Triple, expected: Float32 | float
+) -> Float32:
     """Scale the change back where it is more than noise explains: at spots and sharp edges."""
     z, y, x = (min(h, 1) for h in halo)
-    energy = sum_of_neighbours(change * change, (z, y, x))
+    energy = smoothed(change * change, box((z, y, x)), strides)
+    change, energy = (trim(strides.padded(flat), halo) for flat in (change, energy))
     allowed = np.float32(3 ** (z + y + x)) * expected + np.float32(1e-20)
-    return np.asarray(trim(change, (z, y, x)) * (allowed / np.maximum(energy, allowed)), np.float32)
+    return np.asarray(change * (allowed / np.maximum(energy, allowed)), np.float32)

@@ -49,7 +49,8 @@ class Stages:
     def inputs(self, each: Pass, guide: Tile, tile: Tile, window: Window) -> tuple[Float32, Tile]:
         """What a pass takes to produce a window."""
         scale = np.float32(self.prefilter.guide_variance**-0.5)  # the first guide's noise to 1
-        return guide.around(window, each.halo).values * scale, tile.around(window, each.halo)
+        padded = tile.around(window, each.halo)
+        return (padded if guide is tile else guide.around(window, each.halo)).values * scale, padded
 
     def __call__(self, original: Tile, core: Window) -> Tile:
         first, *windows, _ = original.stops(core, self._halos)
