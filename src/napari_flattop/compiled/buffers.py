@@ -9,6 +9,10 @@ import numpy as np
 from napari_flattop.arrays import Float32, Indices, Triple
 from napari_flattop.compiled.simd import LANES
 
+# glibc gives freed tile buffers back to the system, and mapping them again costs a fifth of a
+# job's time. Having once freed a larger block, it keeps them (mallopt(3), M_MMAP_THRESHOLD).
+np.empty(30 << 20, np.uint8)
+
 
 def aligned_zeros(size: int, lead: int = 0) -> Float32:
     """Zeros whose item ``lead`` starts a cache line."""

@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
-from napari_flattop.arrays import Float32, Triple, Window, grown, overlap, relative
-from napari_flattop.compiled.buffers import Strides, trim
+from napari_flattop.arrays import Float32, Triple, Window, overlap, relative
+from napari_flattop.compiled.buffers import Strides, aligned_zeros
 from napari_flattop.compiled.jit import compiled
-from napari_flattop.compiled.simd import LANES, load, splat, store, where_nan
+from napari_flattop.compiled.simd import LANES, fma, load, splat, store, where_nan
 from napari_flattop.compiled.smoothing import box, smoothed
 from napari_flattop.methods import spectra
 from napari_flattop.methods.base import Scene
@@ -58,36 +58,34 @@ class SpotGuard:
         return z, y, x
 
     def apply(self, original: Tile, result: Tile, core: Window) -> Tile:
-        padded, held = (
-            result.around(core, self.halo),
-            overlap(grown(core, self.halo), result.window),
-        )
-        strides, values = Strides(padded.values.shape, self.halo), padded.values
-        level = 1 if padded.level is None else padded.level
+        padded = result.around(core, self.halo)
+        strides = Strides(padded.values.shape, self.halo)
         # Nothing was removed past the border, where mirrored noise would count twice.
-        removed = np.zeros_like(values)
-        removed[:, *relative(held, padded.window)] = (
-            original.around(held).values - result.around(held).values
+        removed, held = strides.zeros(), overlap(padded.window, result.window)
+        inside = strides.padded(removed)[:, *relative(held, padded.window)]
+        np.subtract(original.around(held).values, result.around(held).values, out=inside)
+
+        level = aligned_zeros(0) if padded.level is None else strides.flatten(padded.level)
+        values, on_slopes, in_sigmas = (
+            strides.flatten(padded.values),
+            strides.zeros(),
+            strides.zeros(),
         )
-        removed[np.isnan(removed)] = 0
-
-        slopes = strides.zeros()
-        _squared_slopes(strides.flatten(values), strides.row, slopes)
-        weights = strides.padded(slopes)
-        weights /= weights + np.float32(self.slope**2) * level**2
-        weights *= removed
-        local_mean = strides.inside(smoothed(slopes, self.tent, strides))
-
-        evidence = strides.flatten(removed / (self.standard_error * level))
-        evidence = smoothed(evidence, box(self.radius), strides)
+        _weigh(values, level, strides.row, self.slope, removed, on_slopes, in_sigmas)
+        local_mean = smoothed(on_slopes, self.tent, strides)
+        evidence = smoothed(in_sigmas, box(self.radius), strides)
         np.abs(evidence, out=evidence)
-        evidence -= _CHANCE
+        evidence -= np.float32(_CHANCE * self.standard_error)
         np.maximum(evidence, 0, out=evidence)
         # Evidence peaks at a spot's middle, and counts for all the pixels that gave it.
-        evidence = strides.inside(smoothed(evidence, box(self.radius), strides))
-        share = np.minimum(evidence / (_CERTAIN - _CHANCE), 1)
-        returned = local_mean + share * (trim(removed, self.halo) - local_mean)
-        return replace(padded.trimmed(self.halo), values=trim(values, self.halo) + returned)
+        share = smoothed(evidence, box(self.radius), strides)
+        share /= np.float32((_CERTAIN - _CHANCE) * self.standard_error)
+        np.minimum(share, 1, out=share)
+        removed -= local_mean
+        removed *= share
+        removed += local_mean
+        values += removed
+        return replace(padded.trimmed(self.halo), values=strides.inside(values))
 
 
 def _tent(width: float, most: int) -> Float32:
@@ -97,10 +95,24 @@ def _tent(width: float, most: int) -> Float32:
 
 
 @compiled
-def _squared_slopes(values: Float32, row: int, out: Float32) -> None:
-    for at in range(row, len(values) - row - LANES, LANES):
-        total = splat(0)
+def _weigh(
+    values: Float32,
+    level: Float32,
+    row: int,
+    slope: float,
+    removed: Float32,
+    on_slopes: Float32,
+    in_sigmas: Float32,
+) -> None:
+    """What was removed: without NaN, weighted by the values' slope, and over the noise level."""
+    zero = splat(0)
+    for at in range(0, len(values) - row, LANES):
+        own, squares = load(removed, at), zero
+        own, sigma = where_nan(own, zero, own), load(level, at) if len(level) else splat(1)
         for step in (1, row):
-            rise = load(values, at + step) - load(values, at - step)
-            total += where_nan(rise, splat(0), rise * rise)
-        store(out, at, total * splat(0.25))
+            rise = load(values, at + step) - load(values, max(at - step, 0))
+            squares += where_nan(rise, zero, rise * rise)
+        half_way = sigma * splat(2 * slope)
+        store(removed, at, own)
+        store(on_slopes, at, own * (squares / fma(half_way, half_way, squares)))
+        store(in_sigmas, at, own / sigma)
