@@ -12,6 +12,8 @@ from napari_flattop import UINTA, AWkNN, NLMeans, PatchGroups, Settings, denoise
 from napari_flattop.axes import Layout
 from napari_flattop.job import Job
 from napari_flattop.methods.base import Scene
+from napari_flattop.methods.centre_step import CentreStep
+from napari_flattop.methods.descent import Step
 from napari_flattop.methods.neighbours import NeighbourSearch
 from napari_flattop.methods.regression import Regression
 from napari_flattop.methods.tile import Tile
@@ -77,6 +79,17 @@ def test_uinta_matches_the_equations():
         assert len(drawn) == 30
         expected = reference.descent_step(expected, [1, 1], drawn, 0, 30, weigh, False)
     np.testing.assert_allclose(result, expected, atol=2e-3)
+
+
+def test_moving_centres_needs_no_search():
+    values = unit_image((3, 6, 14, 37)).astype("f4")
+    values[:, 2:4, 5:8, 9:12], values[1, 3, 6, 30] = np.nan, 1e6
+    tile = Tile(values, level=np.linspace(0.8, 1.5, 37, dtype="f4") * np.ones_like(values))
+    offsets = np.array([o for o in reference.box([1, 2, 2]) if any(o)])[::2]
+    search = NeighbourSearch((3, 3, 3), offsets, np.zeros(len(offsets)), len(offsets))
+    quick, searched = (kind(search, False, 0.7, 40)(values, tile) for kind in (CentreStep, Step))
+    assert np.nanstd(quick.values - tile.trimmed((2, 3, 3)).values) > 0.3
+    np.testing.assert_allclose(quick.values, searched.values, atol=1e-4)
 
 
 def test_uinta_bandwidth_maximises_the_likelihood():

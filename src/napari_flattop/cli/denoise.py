@@ -13,6 +13,7 @@ import argparse
 import contextlib
 import dataclasses
 import glob
+import textwrap
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -112,8 +113,7 @@ def _denoise(
             memory=options.memory,
             progress=progress,
         )
-    noise = "; ".join(str(used.noise).splitlines())
-    _say(f"wrote {output} ({noise})", options)
+    _say(f"{textwrap.indent(str(used.noise), '  ')}\nwrote {output}", options)
 
 
 def _say(text: str, options: argparse.Namespace) -> None:

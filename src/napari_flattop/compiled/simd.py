@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16  # one cache line: two AVX2 registers, one of AVX-512, four of NEON
+HALF = LANES // 2
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
@@ -54,6 +55,18 @@ def load(_: Any, array: Any, index: Any) -> Any:
         return builder.load(_addresses(context, builder, signature, args)[0], align=4)
 
     return vector(array, types.intp), emit
+
+
+@intrinsic
+def load_halves(_: Any, array: Any, first: Any, second: Any) -> Any:
+    """The front halves of the vectors at two flat indices, as one vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = (_addresses(context, builder, signature, (args[0], at))[0] for at in args[1:])
+        lanes = _INDICES([*range(HALF), *range(LANES, LANES + HALF)])
+        return builder.shuffle_vector(*(builder.load(place, align=4) for place in places), lanes)
+
+    return vector(array, types.intp, types.intp), emit
 
 
 @intrinsic

@@ -1,6 +1,7 @@
 """The similarity kernels, and the cheap rational form in which compiled loops evaluate them."""
 
 import itertools
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -38,6 +39,16 @@ class KernelFit(NamedTuple):
         with np.errstate(all="ignore"):
             base = np.polyval(self.coefficients, u**0.5 ** len(self.roots))
             return np.where(u < self.cutoff, 1 / (self.shift + base**2 ** len(self.squarings)), 0)
+
+
+# exp(-u) to float32's precision: a short series of exp(u / 16), squared four times.
+EXPONENTIAL = KernelFit(
+    tuple(np.float32(1 / (math.factorial(n) * 16**n)) for n in range(5, -1, -1)),
+    (0,) * 4,
+    (),
+    0.0,
+    16.0,
+)
 
 
 @inlined

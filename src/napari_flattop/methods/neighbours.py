@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,13 @@ from napari_flattop.arrays import Float32, Float64, Indices, Triple
 from napari_flattop.compiled.buffers import Strides, aligned_zeros, whole_vectors
 from napari_flattop.compiled.jit import compiled, inlined
 from napari_flattop.compiled.simd import (
+    HALF,
     LANES,
     count_bits,
     fma,
     lanes_below,
     load,
+    load_halves,
     splat,
     store,
     where_less,
@@ -52,9 +54,9 @@ class Neighbours(NamedTuple):
 
 
 class _Window(NamedTuple):
-    """The offsets, laid out in vectors."""
+    """The offsets, laid out in halves of vectors: the rows of a 3D window are short."""
 
-    starts: Indices  # the flat distance to each vector's first lane
+    starts: Indices  # (vector, 2): the flat distance to each half's first lane
     costs: Float32  # by lane; infinite where a lane is no offset
     choices: Indices  # by lane
 
@@ -130,15 +132,14 @@ class NeighbourSearch:
         starts: list[int] = []
         lanes = []
         for distance in strides.distances(self.offsets).tolist():
-            if not starts or distance >= starts[-1] + LANES:
+            if not starts or distance >= starts[-1] + HALF:
                 starts.append(distance)
-            lanes.append((len(starts) - 1) * LANES + distance - starts[-1])
-        costs, choices = (
-            np.full(len(starts) * LANES, np.inf, np.float32),
-            np.zeros(len(starts) * LANES, np.intp),
-        )
+            lanes.append((len(starts) - 1) * HALF + distance - starts[-1])
+        starts += [0] * (len(starts) % 2)
+        costs = np.full(len(starts) * HALF, np.inf, np.float32)
+        choices = np.zeros(len(costs), np.intp)
         costs[lanes], choices[lanes] = self.costs, range(len(lanes))
-        return _Window(np.array(starts, np.intp), costs, choices)
+        return _Window(np.array(starts, np.intp).reshape(-1, 2), costs, choices)
 
 
 @compiled
@@ -167,7 +168,9 @@ def _search(
             total = fma(total, splat(1 / found.variances[n]), load(window.costs, v * LANES))
             if has_gaps:
                 total = where_nan(
-                    load(guide, corner + patch.centre + window.starts[v]), splat(np.inf), total
+                    _candidates(guide, corner + patch.centre, window.starts, v),
+                    splat(np.inf),
+                    total,
                 )
             store(distances, v * LANES, total)
         k = found.choices.shape[1]
@@ -181,17 +184,27 @@ def _search(
 
 
 @inlined
+def _candidates(guide: Float32, at: int, starts: Indices, v: int) -> Any:
+    return load_halves(guide, at + starts[v, 0], at + starts[v, 1])
+
+
+@inlined
 def _sum_column(
     guide: Float32, has_gaps: bool, at: int, rows: Indices, starts: Indices, sums: Float32
 ) -> None:
     for v in range(len(starts)):
         total = splat(0)
         for row in rows:
-            difference = load(guide, at + row + starts[v]) - splat(guide[np.uintp(at + row)])
-            if has_gaps:
-                difference = where_nan(difference, splat(2**0.5), difference)
-            total = fma(difference, difference, total)
+            difference = _candidates(guide, at + row, starts, v) - splat(guide[np.uintp(at + row)])
+            total = add_square(total, difference, has_gaps)
         store(sums, v * LANES, total)
+
+
+@inlined
+def add_square(total: Any, difference: Any, has_gaps: bool) -> Any:
+    if has_gaps:
+        difference = where_nan(difference, splat(2**0.5), difference)
+    return fma(difference, difference, total)
 
 
 @inlined

@@ -14,6 +14,7 @@ from napari_flattop.methods.base import (
     patch_radius_field,
     search_radius_field,
 )
+from napari_flattop.methods.centre_step import CentreStep
 from napari_flattop.methods.descent import Step, normalised_weights, plan_descent, step_field
 from napari_flattop.methods.neighbours import Neighbours, NeighbourSearch
 from napari_flattop.methods.prefilter import prefilter_switch
@@ -27,7 +28,7 @@ class UINTA(Method):
 
     Every iteration draws new offsets, the same for all pixels, and refits the Gaussian
     window by leave-one-out likelihood. It is the baseline of `AWkNN`, which is more
-    accurate. Time is proportional to pixels times window area times iterations.
+    accurate. Time is proportional to pixels times samples times patch area times iterations.
 
     References
     ----------
@@ -65,7 +66,7 @@ class UINTA(Method):
         for _ in range(self.iterations):
             drawn = np.sort(np.argsort(nearness + rng.gumbel(size=len(nearness)))[-self.samples :])
             search = NeighbourSearch(size, offsets[drawn], np.zeros(len(drawn)), self.samples)
-            steps.append(Step(search, whole_patch=False, length=self.step))
+            steps.append(CentreStep(search, whole_patch=False, length=self.step))
         return plan_descent(scene, self.prefilter, steps, partial(self._fit, scene))
 
     def _fit(self, scene: Scene, step: Step, found: Neighbours) -> Step:

@@ -93,7 +93,7 @@ class Gaussian(NoiseModel):
         return self.sigma == 0
 
     def _law_in_words(self) -> str:
-        return f"Gaussian noise, sigma {self.sigma:.3g}"
+        return f"Gaussian noise, sigma {_plain(self.sigma)}"
 
 
 @dataclass(frozen=True)
@@ -130,8 +130,8 @@ class PoissonGaussian(NoiseModel):
 
     def _law_in_words(self) -> str:
         return (
-            f"shot noise, gain {self.gain:.3g}, offset {self.offset:.4g}, "
-            f"read noise {self.sigma:.3g}"
+            f"shot noise, gain {_plain(self.gain)}, offset {_plain(self.offset, 4)}, "
+            f"read noise {_plain(self.sigma)}"
         )
 
 
@@ -172,7 +172,12 @@ class Rician(NoiseModel):
         return self.sigma == 0
 
     def _law_in_words(self) -> str:
-        return "Rician noise" + ("" if self.sigma is None else f", sigma {self.sigma:.3g}")
+        return "Rician noise" + ("" if self.sigma is None else f", sigma {_plain(self.sigma)}")
+
+
+def _plain(number: float, digits: int = 3) -> str:
+    """Rounded, but 1850 rather than 1.85e+03."""
+    return f"{float(f'{number:.{digits}g}'):g}"
 
 
 def _checked_correlation(correlation: object) -> dict[str, tuple[float, ...]]:

@@ -25,7 +25,7 @@ class Repeat(Rows):
         self.load = button("Load…", "Take all settings from a file.", self._load)
         self.fixed = CheckBox(
             text="Save this image's noise and voxel size too",
-            tooltip="For images from one session on one instrument.\n"
+            tooltip="For images of this same channel, from one session on one instrument.\n"
             "Otherwise they are found again for each image.",
         )
         self.note = Text()
