@@ -1,7 +1,10 @@
 """What the benchmarks share: the data folder's cases, scores, timing and tables."""
 
 import argparse
+import itertools
+import multiprocessing
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import imageio.v3 as iio
@@ -59,9 +62,15 @@ def seconds(calls, repeats=5):
     return best
 
 
+def apart(function, *arguments):
+    # A child starts with its parent's peak, so the parent itself never holds an image.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def table(header, rows):
     """Print a Markdown table."""
     print()
-    for row in [header, ["---"] * len(header), *rows]:
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
         cells = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row)
         print("| " + " | ".join(cells) + " |", flush=True)

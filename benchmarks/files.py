@@ -1,21 +1,19 @@
 """Time and peak memory of runs from file to file. Needs Linux or macOS, and 5 GB of scratch."""
 
 import argparse
-import multiprocessing
 import resource
 import shutil
 import sys
 import tempfile
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import tifffile
 import zarr
-from common import seconds, table
+from common import apart, seconds, table
 
 from napari_flattop import Settings, denoise
 from napari_flattop.io import Image, denoise_file, open_image, write_image
@@ -63,12 +61,6 @@ def run(source, method, patience):
     timer.cancel()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return elapsed, round(peak / (1e6 if sys.platform == "darwin" else 1e3))
-
-
-def apart(function, *arguments):
-    # A child starts with its parent's peak, so the parent itself never holds an image.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def overhead(source):

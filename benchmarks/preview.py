@@ -6,14 +6,17 @@ the first noise estimate come before it, and the source is in memory.
 
 import os
 import time
+from functools import partial
 
 os.environ["NAPARI_CONFIG"] = ""  # neither read nor change the user's preferences
 
 import napari
 import numpy as np
 from common import table
+from inputs import INPUTS
 from qtpy.QtCore import QEventLoop
 
+from napari_flattop.methods import METHODS
 from napari_flattop.plugin.samples import noisy_cells_2d
 
 VIEW, REPEATS = 512, 9
@@ -35,20 +38,33 @@ def milliseconds(preview, change, step=0):
     return 1000 * (time.perf_counter() - start)
 
 
+def empty(viewer):
+    viewer.layers.clear()
+    viewer.screenshot(flash=False)  # napari can crash if labels are replaced without a redraw
+
+
+def show(viewer, widget, pixel_size=1):
+    milliseconds(widget.preview, lambda _: setattr(widget.preview.switch, "value", True))
+    # The canvas is not square, so the view gets the same area instead.
+    viewer.scene.camera.zoom = np.sqrt(np.prod(viewer.canvas.size)) / (VIEW * pixel_size)
+    milliseconds(widget.preview, partial(change_strength, widget), -1)
+
+
+def change_strength(widget, step):
+    widget.form.strength.write(1.01 + step / 100)
+
+
 def measure(viewer, widget, shape):
     """The median time for each kind of change."""
-    viewer.layers.clear()
+    empty(viewer)
     image = cells(shape)
     pyramid = [image[:: 2**level, :: 2**level] for level in range(6)]
     viewer.add_image(pyramid if shape[-1] > 4096 else image, contrast_limits=(100, 210))
     camera, preview = viewer.scene.camera, widget.preview
-    milliseconds(preview, lambda _: setattr(preview.switch, "value", True))
-    # The canvas is not square, so the view gets the same area instead.
-    zoom = np.sqrt(np.prod(viewer.canvas.size)) / VIEW
-    milliseconds(preview, lambda _: setattr(camera, "zoom", zoom))
+    show(viewer, widget)
     changes = {
         "pan": lambda step: setattr(camera, "center", (600 + 50 * step, 600 + 50 * step)),
-        "strength": lambda step: widget.form.strength.write(1.01 + step / 100),
+        "strength": partial(change_strength, widget),
     }
     if len(shape) == 3:
         changes["plane"] = lambda step: viewer.dims.set_current_step(0, 10 + step)
@@ -56,6 +72,21 @@ def measure(viewer, widget, shape):
         name: np.median([milliseconds(preview, change, step) for step in range(REPEATS)])
         for name, change in changes.items()
     }
+
+
+def every_method(viewer, widget, case):
+    """The time for a change of strength."""
+    empty(viewer)
+    space = case.axes.replace("S", "")
+    scale = [(case.spacing or {}).get(letter, 1) for letter in space]
+    viewer.add_image(case.image(), rgb=space != case.axes, axis_labels=tuple(space), scale=scale)
+    if case.is_masked:
+        widget.form.mask.value = viewer.add_labels(case.mask())
+    show(viewer, widget, scale[-1])
+    for method in METHODS.values():
+        widget.form.method.write(method)
+        change = partial(change_strength, widget)
+        yield round(min(milliseconds(widget.preview, change, step) for step in range(3)))
 
 
 def main():
@@ -67,8 +98,10 @@ def main():
         for shape, target in CASES
         for change, took in measure(viewer, widget, shape).items()
     ]
-    viewer.close()
     table(["Layer", "Change", "ms", "Target"], rows)
+    rows = ([label, *every_method(viewer, widget, case)] for label, case in INPUTS.items())
+    table(["Preview, ms", *METHODS], rows)
+    viewer.close()
 
 
 if __name__ == "__main__":

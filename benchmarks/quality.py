@@ -1,4 +1,4 @@
-"""Score every method on real noisy pairs, Set12 and the brain template, beside recorded peers."""
+"""Score every method beside recorded peers, and measure how well it keeps intensities."""
 
 import csv
 from collections import defaultdict
@@ -53,6 +53,8 @@ def natural(data, names):
     rows.append([f"{names[0]}, blind", *(scores(METHODS[names[0]], s, None) for s in sigmas)])
     rows += [[peer, *cases.values()] for peer, cases in peers(data, "natural").items()]
     table(["Set12, PSNR / SSIM", *(f"sigma {s}" for s in sigmas)], rows)
+    unchanged = min(psnr(denoise(image), image + 1e-9) for image in images)
+    table(["Set12 without added noise, blind: least PSNR against the input"], [[unchanged]])
 
 
 def volume(data, names):
@@ -70,11 +72,43 @@ def volume(data, names):
     table(["`brain`, PSNR", "Gaussian", "Rician", "Rician, blind"], rows)
 
 
+def spots(_, names):
+    """Gaussian spots with a sigma of 1.5 pixels, in shot noise on a background of 10 photons."""
+
+    def kept(name, peak, shape):
+        squares = sum((axis % 24 - 12) ** 2 for axis in np.indices(shape))
+        profile = np.exp(-squares / (2 * 1.5**2))
+        noisy = np.random.default_rng(0).poisson(10 + peak * profile)
+        signal, aperture = denoise(noisy, METHODS[name]) - 10, profile > 0.01
+        total = signal[aperture].sum() / (noisy - 10)[aperture].sum()
+        return f"{signal[squares == 0].mean() / peak:.0%} / {total:.0%}"
+
+    cases = [(peak, shape) for shape in [(384, 384), (48, 144, 144)] for peak in (10, 30, 100)]
+    header = ["Height / sum that is kept", *(f"{len(shape)}D, {peak}" for peak, shape in cases)]
+    table(header, [[name, *(kept(name, *case) for case in cases)] for name in names])
+
+
+def dim_regions(_, names):
+    """Two flat halves, one four times as bright, on an electron-multiplying camera."""
+
+    def error(name, photons):
+        rng = np.random.default_rng(0)
+        counts = rng.poisson(np.repeat([photons, 4 * photons], 256), (512, 512))
+        noisy = rng.normal(rng.gamma(counts), 0.15)
+        result = denoise(noisy, METHODS[name])
+        halves = np.s_[:, :240], np.s_[:, 272:]
+        return " / ".join(f"{result[h].mean() / noisy[h].mean() - 1:+.1%}" for h in halves)
+
+    levels = 0.1, 0.2, 0.5, 2
+    header = ["Error of the mean", *(f"{n:g} / {4 * n:g} photons" for n in levels)]
+    table(header, [[name, *(error(name, n) for n in levels)] for name in names])
+
+
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument(
         "--methods", nargs="+", default=["burr", "chi", "gauss", "awknn", "uinta", "groups"]
     )
     options = parser.parse_args()
-    for benchmark in (pairs, natural, volume):
+    for benchmark in (pairs, natural, volume, spots, dim_regions):
         benchmark(options.data, options.methods)

@@ -42,7 +42,9 @@ class Parameter:
             if len(plain) in (2, 3) and all(map(self._accepts, plain)):
                 return tuple(map(int, plain))
         elif self._accepts(plain):
-            return float(plain) if self.kind == "number" else plain
+            if self.kind in ("choice", "switch"):
+                return plain
+            return float(plain) if self.kind == "number" else int(plain)
         raise ValueError(f"{name} must be {self.accepted}; got {value!r}")
 
     def _accepts(self, value: Any) -> bool:
@@ -50,8 +52,9 @@ class Parameter:
             return value in self.choices
         if self.kind == "switch" or isinstance(value, bool):
             return self.kind == "switch" and isinstance(value, bool)
-        kind = numbers.Real if self.kind == "number" else numbers.Integral
-        return isinstance(value, kind) and self.low <= float(value) <= self.high
+        in_range = isinstance(value, numbers.Real) and self.low <= float(value) <= self.high
+        # Programs may write a whole number into JSON as 2.0.
+        return in_range and (self.kind == "number" or float(value).is_integer())
 
 
 def parameter(*declaration: Any, **named: Any) -> Any:

@@ -190,3 +190,11 @@ assert not {"napari", "qtpy"} & sys.modules.keys()
     # With only the zip locator, numba finds nowhere to cache, as in a read-only install.
     settings = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_LOCATOR_CLASSES": "ZipCacheLocator"}
     subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
+
+
+def test_whole_numbers_may_have_a_point():
+    method = {"name": "NLMeans", "iterations": 2.0, "patch_radius": [1.0, 2.0]}
+    expected = denoise(P, NLMeans(iterations=2, patch_radius=(1, 2)))
+    np.testing.assert_array_equal(
+        denoise(P, Settings.from_dict({"method": method}).method), expected
+    )

@@ -17,7 +17,7 @@ from napari_flattop.methods.nlmeans import Average, NLMeans
 from napari_flattop.methods.regression import Regression
 from napari_flattop.methods.spots import SpotGuard
 from napari_flattop.methods.stages import Stages
-from napari_flattop.methods.tile import Tile
+from napari_flattop.methods.tile import Tile, total_halo
 from napari_flattop.parameters import Radius, parameter
 
 
@@ -102,8 +102,7 @@ class _Filter:
 
     @property
     def halo(self) -> Triple:
-        z, y, x = np.sum(self._halos, axis=0).tolist()
-        return z, y, x
+        return total_halo(self._halos)
 
     def __call__(self, noisy: Tile, core: Window) -> Tile:
         of_means, of_first, of_final, of_polish, _ = noisy.stops(core, self._halos)

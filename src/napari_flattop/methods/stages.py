@@ -10,7 +10,7 @@ from napari_flattop.arrays import Float32, Triple, Window
 from napari_flattop.methods.base import Scene
 from napari_flattop.methods.prefilter import Prefilter
 from napari_flattop.methods.spots import SpotGuard
-from napari_flattop.methods.tile import Tile
+from napari_flattop.methods.tile import Tile, total_halo
 
 
 class Pass(Protocol):
@@ -43,8 +43,7 @@ class Stages:
 
     @property
     def halo(self) -> Triple:
-        z, y, x = np.sum(self._halos, axis=0).tolist()
-        return z, y, x
+        return total_halo(self._halos)
 
     def inputs(self, each: Pass, guide: Tile, tile: Tile, window: Window) -> tuple[Float32, Tile]:
         """What a pass takes to produce a window."""

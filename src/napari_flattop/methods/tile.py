@@ -47,6 +47,11 @@ class Tile:
         return Tile(trim(self.values, margin), (z, y, x), level)
 
 
+def total_halo(halos: Sequence[Triple]) -> Triple:
+    z, y, x = map(sum, zip(*halos, strict=True))
+    return z, y, x
+
+
 def _cut(array: Float32, parts: Window) -> Float32:
     """Slices of the last three axes, mirrored where they run past an end.
 
