@@ -6,6 +6,7 @@ from napari.components import ViewerModel
 from numpy.testing import assert_allclose, assert_array_equal
 from plugin.driving import Gated, click, colours, halves
 from qtpy.QtCore import Qt
+from qtpy.QtGui import QOpenGLContext
 from qtpy.QtTest import QTest
 
 from napari_flattop import denoise, denoise_layer
@@ -175,3 +176,18 @@ def test_preview_of_an_oblique_volume_is_the_plane_that_napari_shows():
     view = View.of(viewer, source, 512)
     preview = viewer.add_image(source.data[view.region], affine=view.placement(source))
     assert_array_equal(preview._slice.image.raw, source._slice.image.raw[view.region[1:]])
+
+
+def test_the_preview_is_removed_in_the_canvas_context(window, widget, preview, until):
+    """In any other, napari crashes when it draws a result that has just been added."""
+    window.add_image(halves((64, 64)))
+    preview()
+    canvas, contexts = window.window._qt_viewer.canvas.native, []
+    window.layers.events.removing.connect(
+        record := lambda _: contexts.append(QOpenGLContext.currentContext())
+    )
+    canvas.doneCurrent()
+    widget.preview.stop()
+    until(lambda: contexts)
+    window.layers.events.removing.disconnect(record)
+    assert contexts == [canvas.context()]

@@ -90,7 +90,7 @@ class Preview(Rows):
         # Here and not in `_restart`, which may run while napari is changing its list of layers.
         if self._crop is None and self.layer is not None:
             layer, self.layer = self.layer, None
-            self._viewer.layers.remove(layer)
+            self._remove(layer)
         plan = self._planner.plan
         if plan is None or not self.switch.value:
             return
@@ -102,6 +102,12 @@ class Preview(Rows):
         if view != self._asked:
             self._asked = view
             self._worker.start(lambda watch: Crop.of(plan, view, watch), self._done, self._failed)
+
+    def _remove(self, layer: Image) -> None:
+        # napari now sends OpenGL all that is queued, to whichever context is current. If that
+        # is not the canvas's, a layer added since the last frame crashes the next one.
+        self._viewer.window._qt_viewer.canvas.native.makeCurrent()
+        self._viewer.layers.remove(layer)
 
     def _visible(self, plan: Plan) -> View:
         if self._viewer.dims.ndisplay == 3:
@@ -140,7 +146,7 @@ class Preview(Rows):
             metadata={PREVIEW_KEY: True},
         )
         if stale is not None:
-            layers.remove(stale)
+            self._remove(stale)
         selected = set(layers.selection)
         top = max(index for index, layer in enumerate(layers) if isinstance(layer, Image))
         layers.insert(top + 1, self.layer)
