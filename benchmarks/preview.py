@@ -40,7 +40,7 @@ def milliseconds(preview, change, step=0):
 
 def empty(viewer):
     viewer.layers.clear()
-    viewer.screenshot(flash=False)  # napari can crash if labels are replaced without a redraw
+    viewer.screenshot(flash=False)  # or napari can crash when it next draws
 
 
 def show(viewer, widget, pixel_size=1):

@@ -60,15 +60,10 @@ def _cut(array: Float32, parts: Window) -> Float32:
     inside = array[:, *(slice(max(part.start, 0), part.stop) for part in parts)]
     for axis, part in enumerate(parts, start=1):
         if part.start < 0 or part.stop > array.shape[axis]:
-            before, after = _mirrored(
-                min(part.start, 0), part.stop - max(part.start, 0), inside.shape[axis]
-            )
-            pieces = (
-                inside[(slice(None),) * axis + (before,)],
-                inside,
-                inside[(slice(None),) * axis + (after,)],
-            )
-            inside = np.concatenate(pieces, axis)
+            start, stop = min(part.start, 0), part.stop - max(part.start, 0)
+            ends = _mirrored(start, stop, inside.shape[axis])
+            before, after = (inside[(slice(None),) * axis + (end,)] for end in ends)
+            inside = np.concatenate([before, inside, after], axis)
     return inside
 
 
