@@ -1,7 +1,7 @@
 """Time and peak memory of every method through every interface, on inputs not tuned on.
 
 Each figure comes from a process of its own, with all cores and a warm compile cache. With a
-display, the preview's benchmark runs too. Needs Linux, and about 45 minutes on two cores.
+display, the preview's benchmark runs too. Needs Linux, and about 70 minutes on two cores.
 """
 
 import argparse
