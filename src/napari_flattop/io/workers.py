@@ -18,7 +18,7 @@ from napari_flattop.job import THREADS
 from napari_flattop.memory import size_text
 
 Item = TypeVar("Item")
-_BASELINE = 500e6  # bytes for Python, the compiler, the noise sample and the allocator's slack
+_BASELINE = 300e6  # bytes for Python, the compiler, the noise sample and the allocator's slack
 _PER_WINDOW_PIXEL = 48  # bytes that a method needs at most
 _QUEUED_ON_CLUSTER = 4096
 
@@ -39,14 +39,14 @@ class Workers:
         threads = THREADS.checked("threads", threads) or tiling.thread_count()
         if memory is None:
             memory = max(min(200e6 * threads, psutil.virtual_memory().available / 2), 1e9)
-        if not memory >= (least := _BASELINE + 100e6):
+        if not memory >= (least := 2 * _BASELINE):
             raise ValueError(f"memory must be {size_text(least)} or more; got {size_text(memory)}")
         return cls(threads, memory - _BASELINE, cancel, _active_client())
 
     @property
     def buffer(self) -> float:
         """How many bytes of the input, or of the result, may be held at once."""
-        return self.memory / 5
+        return self.memory / 7
 
     def tiles_at_once(self, grid: tiling.Grid) -> int:
         """How many tiles fit in memory beside the buffers."""
