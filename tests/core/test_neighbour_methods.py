@@ -92,6 +92,18 @@ def test_moving_centres_needs_no_search():
     np.testing.assert_allclose(quick.values, searched.values, atol=1e-4)
 
 
+def test_only_patches_that_hold_a_pixel_have_neighbours():
+    values = unit_image((1, 1, 20, 30)).astype("f4")
+    values[..., 8:13, 10:16] = np.nan
+    offsets = np.array([o for o in reference.box([0, 4, 4]) if any(o)])
+    step = Step(NeighbourSearch((1, 3, 3), offsets, np.zeros(len(offsets)), 5), False, 1)
+    (found,) = step.neighbours(values, Tile(values))
+    expected = np.zeros((20, 30), bool)
+    expected[9:12, 11:15] = True
+    alone = np.isinf(found.distances).all(axis=1)
+    np.testing.assert_array_equal(alone, expected[5:-5, 5:-5].ravel())
+
+
 def test_uinta_bandwidth_maximises_the_likelihood():
     points = noisy(np.zeros((300, 9)), 2)
     distances = ((points[:, None] - points) ** 2).sum(axis=2)

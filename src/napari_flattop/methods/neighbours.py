@@ -97,7 +97,8 @@ class NeighbourSearch:
         """Search a flat guide for the patches whose corners lie on a grid, in reading order.
 
         Corners count from the core's first pixel. Patches centred on NaN are never chosen,
-        and a pixel pair with a NaN counts as one that matches but for the noise.
+        and a pixel pair with a NaN counts as one that matches but for the noise. A patch of
+        nothing but NaN has no neighbours, so a mask saves its share of the search.
         """
         patch, width = self.patch(strides), self.size[2]
         window = self._window(strides)
@@ -156,6 +157,8 @@ def _search(
     summed = 0  # columns before this flat index are in `columns` already
     for n in range(len(found.corners)):
         corner = found.corners[n]
+        if has_gaps and _is_empty(guide, corner, patch):
+            continue
         for at in range(max(summed, corner), corner + patch.width):
             _sum_column(guide, has_gaps, at, patch.rows, window.starts, columns[at % patch.width])
         summed = corner + patch.width
@@ -181,6 +184,15 @@ def _search(
             found.distances[n, taken] = short[i]
             taken += count <= k or _rank(short, count, i) < k
             i += 1
+
+
+@inlined
+def _is_empty(guide: Float32, corner: int, patch: Patch) -> bool:
+    for row in patch.rows:
+        for at in range(corner + row, corner + row + patch.width):
+            if not np.isnan(guide[at]):
+                return False
+    return True
 
 
 @inlined
