@@ -59,8 +59,8 @@ def _mask_data(mask: Image, image: Image) -> Array:
     if extra:
         raise ValueError(f"the mask has axes {mask.axes}, but the image has {image.axes}")
     reordered = Image(Reordered(mask.data, mask.axes, image.axes), image.axes)
-    inside = reordered.lazy() != 0
-    return cast(Array, inside.compute() if inside.nbytes <= _READ_WHOLE else inside)
+    is_small = mask.nbytes <= _READ_WHOLE
+    return cast(Array, (np.asarray(reordered.data) if is_small else reordered.lazy()) != 0)
 
 
 def _same_orientation(first: Image, second: Image) -> bool:
