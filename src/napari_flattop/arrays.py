@@ -53,6 +53,16 @@ def grown(window: Window, margin: Sequence[int]) -> Window:
     return tuple(slice(part.start - m, part.stop + m) for part, m in pairs)
 
 
+def clipped(window: Window, shape: Sequence[int]) -> Window:
+    """The window with explicit ends, within a shape."""
+    return tuple(slice(*part.indices(n)[:2]) for part, n in zip(window, shape, strict=True))
+
+
+def sides(radius: Sequence[int]) -> tuple[int, ...]:
+    """Of the box that reaches so far from its centre."""
+    return tuple(2 * r + 1 for r in radius)
+
+
 def whole(shape: Sequence[int]) -> Window:
     return tuple(slice(0, n) for n in shape)
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_flattop import tiling
-from napari_flattop.arrays import Window, extent, relative
+from napari_flattop.arrays import Window, clipped, extent, relative, sides, whole
 from napari_flattop.axes import Layout
 from napari_flattop.calibration import calibrate, measure_flat, merged
 from napari_flattop.channel import ChannelFilter, converted
@@ -82,7 +82,7 @@ class Job:
         )
         dtype = _result_dtype(np.dtype(source.image.dtype), settings.dtype)
         job = cls(source, used, _TileFunction(layout, channels, dtype))
-        if (pixels := math.prod(2 * h + 1 for h in job.halo)) > MAX_HALO_PIXELS:
+        if (pixels := math.prod(sides(job.halo))) > MAX_HALO_PIXELS:
             raise ValueError(
                 f"the radii and iterations of {settings.method} make each pixel depend on "
                 f"{pixels} others; the limit is {MAX_HALO_PIXELS}"
@@ -107,8 +107,7 @@ class Job:
         self, chunks: Chunks = None, region: Window | None = None, threads: int | None = None
     ) -> tiling.TiledArray:
         """The result over a region, by default all of it, as tiles yet to be computed."""
-        parts = zip(region or (slice(None),) * len(self.shape), self.shape, strict=True)
-        region = tuple(slice(*part.indices(n)[:2]) for part, n in parts)
+        region = clipped(region or whole(self.shape), self.shape)
         tile = self._tile_shape(chunks, extent(region), threads or tiling.thread_count())
         sources = [array for array in (self.source.image, self.source.mask) if array is not None]
         grid = tiling.Grid(self.shape, region, tile, self.halo)
@@ -141,9 +140,9 @@ class Job:
             tile = tiling.split_for_threads(one_colour, _largest_tile(layout), self.halo, threads)
         else:
             tile = _checked_chunks(chunks, layout)
-        whole = zip(layout.axes, tile, shape, strict=True)
+        per_axis = zip(layout.axes, tile, shape, strict=True)
         return tuple(
-            n if letter == "S" or size == -1 else min(size, n) for letter, size, n in whole
+            n if letter == "S" or size == -1 else min(size, n) for letter, size, n in per_axis
         )
 
 

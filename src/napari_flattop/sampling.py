@@ -83,9 +83,8 @@ def _fullest(
     # Crops in which nothing varies tell nothing; the fullest of the rest bound the work.
     fullest = np.argsort(np.negative(varying), kind="stable")[: 2 * wanted]
     kept = sorted(i for i in fullest if varying[i]) or [0]
-    return Sample(layout, np.stack([crops[i] for i in kept]), [windows[i] for i in kept]), sum(
-        varying
-    )
+    sample = Sample(layout, np.stack([crops[i] for i in kept]), [windows[i] for i in kept])
+    return sample, sum(varying)
 
 
 def _scan(

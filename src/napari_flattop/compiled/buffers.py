@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_flattop.arrays import Float32, Indices, Triple
+from napari_flattop.arrays import Float32, Indices, Triple, sides
 from napari_flattop.compiled.simd import LANES
 
 # glibc gives freed tile buffers back to the system, and mapping them again costs a fifth of a
@@ -28,7 +28,7 @@ def whole_vectors(count: int) -> int:
 
 def taps(radius: Triple) -> tuple[tuple[int, ...], ...]:
     """A tuple per axis, as long as the patch is wide: numba compiles the lengths in."""
-    return tuple((0,) * (2 * r + 1) for r in radius)
+    return tuple((0,) * n for n in sides(radius))
 
 
 @dataclass(frozen=True)

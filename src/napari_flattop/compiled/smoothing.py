@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from napari_flattop.arrays import Float32, Triple
+from napari_flattop.arrays import Float32, Triple, sides
 from napari_flattop.compiled.buffers import Strides
 from napari_flattop.compiled.jit import compiled
 from napari_flattop.compiled.simd import LANES, fma, load, splat, store
@@ -12,7 +12,7 @@ from napari_flattop.compiled.simd import LANES, fma, load, splat, store
 
 def box(radius: Triple) -> list[Float32]:
     """The weights of a plain sum."""
-    return [np.ones(2 * r + 1, np.float32) for r in radius]
+    return [np.ones(n, np.float32) for n in sides(radius)]
 
 
 def smoothed(flat: Float32, weights: Sequence[Float32], strides: Strides) -> Float32:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_flattop.arrays import Float32, Float64, Triple
+from napari_flattop.arrays import Float32, Float64, Triple, sides
 from napari_flattop.axes import Layout
 from napari_flattop.methods import spectra
 from napari_flattop.methods.tile import Tile, TileFilter
@@ -67,7 +67,7 @@ class Scene:
 
     def patch_size(self, given: Radius | None, reach: float) -> Triple:
         """The patch's width per volume axis."""
-        z, y, x = (2 * r + 1 for r in self.patch(given, reach))
+        z, y, x = sides(self.patch(given, reach))
         return z, y, x
 
     def surroundings(self, given: Radius | None, reach: float) -> tuple[NDArray[np.intp], Float64]:
@@ -79,7 +79,7 @@ class Scene:
         """Search offsets (n, 3) with their physical lengths: the user's box, or else a ball."""
         radius = self._radius("search_radius", given, reach)
         _check_size("search_radius", given, radius, MAX_WINDOW_PIXELS)
-        offsets = np.indices([2 * r + 1 for r in radius]).reshape(3, -1).T - radius
+        offsets = np.indices(sides(radius)).reshape(3, -1).T - radius
         distances = np.linalg.norm(offsets * self.layout.steps, axis=1)
         kept = distances <= (reach if given is None else np.inf)
         return offsets[kept], distances[kept]
@@ -127,5 +127,5 @@ def iterations_field(default: int | None) -> Any:
 
 
 def _check_size(name: str, given: Radius | None, radius: Triple, limit: int) -> None:
-    if (pixels := math.prod(2 * r + 1 for r in radius)) > limit:
+    if (pixels := math.prod(sides(radius))) > limit:
         raise ValueError(f"{name}={given} covers {pixels} pixels; the limit is {limit}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from napari_flattop.arrays import Float32, Triple
+from napari_flattop.arrays import Float32, Triple, sides
 from napari_flattop.methods.base import (
     Method,
     Scene,
@@ -80,7 +80,7 @@ class NLMeans(Method):
         else:
             radius, sigma = 3, 3.5
         patch = scene.patch(self.patch_radius, radius)
-        pixels = scene.layout.colours * math.prod(2 * r + 1 for r in patch)
+        pixels = scene.layout.colours * math.prod(sides(patch))
         bandwidth = self.bandwidth or _BANDWIDTHS[self.kernel][self.prefilter]
         fit = fit_kernel(self.kernel, prefilter.freedom(patch))
         return Average(patch, self._search(scene, sigma), fit, 2 * bandwidth**2 * pixels)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from napari_flattop.arrays import Float32, Float64, Triple
+from napari_flattop.arrays import Float32, Float64, Triple, sides
 from napari_flattop.calibration import calibrate, estimate
 from napari_flattop.channel import scene_of
 from napari_flattop.job import Job
@@ -44,7 +44,7 @@ class Diagnosis:
         grid, weights = np.linspace(0, 4, 201), {}
         for kernel in KERNELS:
             prepared = dataclasses.replace(means, kernel=kernel).average(scene, prefilter)
-            pixels = layout.colours * np.prod([2 * r + 1 for r in prepared.patch])
+            pixels = layout.colours * np.prod(sides(prepared.patch))
             weights[kernel] = prepared.fit.weights(grid**2 * pixels / prepared.unit_distance)
         # The kernels share their patch, and the lightly filtered image on which it is compared.
         guides = np.stack([prefilter.apply(t, t.window)[0].values for t in scene.tiles()])
@@ -55,10 +55,10 @@ class Diagnosis:
 
 def _distances(scene: Scene, guides: Float32, sigmas: Float64, patch: Triple) -> Float64:
     """Between random pairs of nearby patches in the crops."""
-    sides = np.minimum(2 * np.array(patch) + 1, guides.shape[2:])
-    patches = sliding_window_view(guides, tuple(sides), axis=(2, 3, 4))
+    size = np.minimum(sides(patch), guides.shape[2:])
+    patches = sliding_window_view(guides, tuple(size), axis=(2, 3, 4))
     places, rng = patches.shape[2:5], np.random.default_rng(0)
-    count = min(_PIXELS // int(sides.prod()), 50_000)
+    count = min(_PIXELS // int(size.prod()), 50_000)
     offsets, _ = scene.window(None, _REACH)
     first, steps = rng.integers(places, size=(count, 3)), rng.choice(offsets, count)
     kept = steps.any(axis=1) & ((first + steps >= 0) & (first + steps < places)).all(axis=1)

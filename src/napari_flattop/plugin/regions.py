@@ -10,7 +10,7 @@ from napari.layers import Image, Labels, Layer, Shapes
 from numpy.typing import NDArray
 from skimage.draw import polygon2mask
 
-from napari_flattop.arrays import Array, Float64, Window, extent
+from napari_flattop.arrays import Array, Float64, Window, clipped, extent
 from napari_flattop.plugin.geometry import data_to_world, finest
 
 Flags = NDArray[np.bool_]
@@ -31,8 +31,7 @@ class Region:
         return len(self.shape)
 
     def __getitem__(self, window: Window) -> Flags:
-        parts = zip(window, self.shape, strict=True)
-        window = tuple(slice(*part.indices(n)[:2]) for part, n in parts)
+        window = clipped(window, self.shape)
         if 0 in extent(window):
             return np.zeros(extent(window), bool)
         drawn = self.draw(window[self.axes])
@@ -79,10 +78,10 @@ def _labelled(labels: Array, to_labels: Float64, window: Window) -> Flags:
         # Leaving out the zero terms keeps the indices of an unrotated layer one-dimensional.
         terms = (weight * axis for weight, axis in zip(row, grid, strict=False) if weight)
         index = np.floor(sum(terms, row[-1] + 0.5)).astype(int)
-        clipped = index.clip(0, length - 1)
-        inside &= index == clipped
-        indices.append(clipped - clipped.min())
-        box.append(slice(int(clipped.min()), int(clipped.max()) + 1))
+        nearest = index.clip(0, length - 1)
+        inside &= index == nearest
+        indices.append(nearest - nearest.min())
+        box.append(slice(int(nearest.min()), int(nearest.max()) + 1))
     inside &= (np.asarray(labels[tuple(box)]) != 0)[tuple(indices)]
     return inside
 

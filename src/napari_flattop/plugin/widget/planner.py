@@ -27,9 +27,8 @@ class Planner(QObject):
         super().__init__(parent)
         self.plan: Plan | None = None
         self.form = form
-        self._noise: Noise | SigmaMap | None = (
-            None  # kept, so that moving a slider estimates nothing
-        )
+        # Kept, so that moving a slider estimates nothing.
+        self._noise: Noise | SigmaMap | None = None
         self._awake = True
         self._worker, self._timer = Worker(self), delayed(self, 0, self._start)
         form.source_changed.connect(self._forget_noise, priority=1)
