@@ -24,6 +24,13 @@ from napari_flattop.methods import METHODS
 
 FORMATS = [".ome.zarr", ".ome.tif", ".tif", ".nii", ".nii.gz", ".mrc", ".png"]
 FLATTOP = "-m", "napari_flattop.cli"
+FIRST_CALL = """
+import time, numpy, napari_flattop
+image = numpy.random.default_rng(0).normal(size=(256, 256))
+start = time.perf_counter()
+napari_flattop.denoise(image)
+print(f"{time.perf_counter() - start:.3g} s", end="")
+"""
 
 
 def through_dask(image, method, **arguments):
@@ -105,6 +112,16 @@ def method_rows(cases, names):
             yield ["", name, *cells, file_to_file(case, name, ".ome.tif")]
 
 
+def start_up():
+    with tempfile.TemporaryDirectory() as cache:
+        words, env = [sys.executable, "-c", FIRST_CALL], os.environ | {"NUMBA_CACHE_DIR": cache}
+        cold, warm = (subprocess.check_output(words, env=env, text=True) for _ in range(2))
+    table(
+        ["`import napari_flattop`", "`flattop --help`", "First call ever", "First in a process"],
+        [[command("-c", "import napari_flattop"), command(*FLATTOP, "--help"), cold, warm]],
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--methods", nargs="+", default=list(METHODS), choices=list(METHODS))
@@ -116,10 +133,7 @@ def main():
         ["Command, default method", *(f"`{ending}`" for ending in FORMATS)],
         ([label, *(file_to_file(c, "burr", e) for e in FORMATS)] for label, c in cases.items()),
     )
-    table(
-        ["`import napari_flattop`", "`flattop --help`"],
-        [[command("-c", "import napari_flattop"), command(*FLATTOP, "--help")]],
-    )
+    start_up()
     if os.environ.get("DISPLAY"):
         subprocess.run([sys.executable, Path(__file__).with_name("preview.py")], check=True)
 

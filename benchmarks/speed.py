@@ -1,9 +1,5 @@
 """Time the methods beside OpenCV, scikit-image, DIPY and SimpleITK, on one core."""
 
-import os
-import subprocess
-import sys
-import tempfile
 from functools import partial
 
 import cv2
@@ -17,13 +13,6 @@ from skimage.restoration import denoise_nl_means
 from napari_flattop import UINTA, AWkNN, NLMeans, denoise
 
 KERNELS = ["burr", "chi", "gauss"]
-FIRST_CALL = """
-import time, numpy, napari_flattop
-image = numpy.random.default_rng(0).normal(size=(256, 256))
-start = time.perf_counter()
-napari_flattop.denoise(image)
-print(time.perf_counter() - start)
-"""
 
 
 def race(work, image, peers, noise, **parameters):
@@ -112,18 +101,10 @@ def mean_shifts(data):
     table(["256², sigma 25", "Seconds", "Speed", "RMSE", "Seconds at 1024²"], rows)
 
 
-def threads_and_start(picture):
+def two_threads(picture):
     large = np.tile(picture, (2, 2))
     times = seconds({n: partial(denoise, large, noise=20, threads=n) for n in (1, 2)})
-    with tempfile.TemporaryDirectory() as cache:
-        command, environment = [sys.executable, "-c", FIRST_CALL], {"NUMBA_CACHE_DIR": cache}
-        cold, warm = (
-            float(subprocess.check_output(command, env=os.environ | environment)) for _ in "12"
-        )
-    table(
-        ["Two threads over one, 2048²", "First call, cold cache (s)", "Warm cache (s)"],
-        [[times[1] / times[2], cold, warm]],
-    )
+    table(["One thread, 2048²", "Two", "Speed"], [[times[1], times[2], times[1] / times[2]]])
 
 
 if __name__ == "__main__":
@@ -134,5 +115,5 @@ if __name__ == "__main__":
     ]
     picture = with_noise(np.block(quarters), 20).astype(np.float32)
     against_peers(data, picture)
-    threads_and_start(picture)
+    two_threads(picture)
     mean_shifts(data)
