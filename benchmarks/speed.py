@@ -104,7 +104,10 @@ def mean_shifts(data):
 def two_threads(picture):
     large = np.tile(picture, (2, 2))
     times = seconds({n: partial(denoise, large, noise=20, threads=n) for n in (1, 2)})
-    table(["One thread, 2048²", "Two", "Speed"], [[times[1], times[2], times[1] / times[2]]])
+    table(
+        ["One thread on 2048², s", "Two, s", "Speed-up"],
+        [[times[1], times[2], times[1] / times[2]]],
+    )
 
 
 if __name__ == "__main__":

@@ -205,7 +205,7 @@ def test_closing_the_window_stops_the_run(open_window, gated, until, qtbot):
 COLD_START = """
 import threading, napari, numba.core.event as events
 from qtpy.QtCore import QEventLoop, QTimer
-from plugin.driving import click, colours, halves
+from plugin.driving import click, halves
 
 class Compilations(events.Listener):
     ticks_heard = []
