@@ -59,8 +59,10 @@ def _mask_data(mask: Image, image: Image) -> Array:
     if extra:
         raise ValueError(f"the mask has axes {mask.axes}, but the image has {image.axes}")
     reordered = Image(Reordered(mask.data, mask.axes, image.axes), image.axes)
-    is_small = mask.nbytes <= _READ_WHOLE
-    return cast(Array, (np.asarray(reordered.data) if is_small else reordered.lazy()) != 0)
+    if mask.nbytes <= _READ_WHOLE:  # spares the import of dask.array
+        return cast(Array, np.asarray(reordered.data) != 0)
+    inside = reordered.lazy() != 0
+    return cast(Array, inside.compute() if inside.nbytes <= _READ_WHOLE else inside)
 
 
 def _same_orientation(first: Image, second: Image) -> bool:
